@@ -1,0 +1,1 @@
+"""Exact inference under a count constraint."""

@@ -1,0 +1,1 @@
+"""The scikit-learn face: validate, encode, build a machine, delegate."""

@@ -1,0 +1,1 @@
+"""Partition functions and likelihoods of a machine."""

@@ -1,0 +1,1 @@
+"""The harmonium that every model is."""
