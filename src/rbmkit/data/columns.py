@@ -1,0 +1,126 @@
+"""What is known of each of the user's columns, as the model file keeps it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from rbmkit.data.cells import Array, Name, listing
+from rbmkit.data.labels import Label
+
+KINDS = ("bernoulli", "gaussian", "categorical")
+BERNOULLI, GAUSSIAN, CATEGORICAL = range(3)
+_MAX_LISTED_COLUMNS = 25  # Past this, as in an alignment, a line for each column would not help.
+_ARRAYS = {
+    "kind": np.uint8,
+    "shift": np.float64,
+    "scale": np.float64,
+    "is_grey": np.bool_,
+    "is_whole": np.bool_,
+    "is_nonnegative": np.bool_,
+}
+
+
+@dataclass
+class Columns:
+    """Arrays have one entry a column, so that a wide table needs no loop over its columns.
+
+    ``labels`` has the categorical columns and the binary ones whose values are not 0 and 1.
+    ``categories`` has the declared categories of pandas categoricals, and whether they are ordered.
+    """
+
+    names: list[Name] | None
+    dtypes: list[str]
+    kind: Array
+    shift: Array
+    scale: Array
+    is_grey: Array
+    is_whole: Array
+    is_nonnegative: Array
+    labels: dict[int, list[Label]] = field(default_factory=dict)
+    categories: dict[int, tuple[list[Label], bool]] = field(default_factory=dict)
+
+    @classmethod
+    def binary(cls, names: list[Name] | None, dtypes: list[str]) -> "Columns":
+        """Columns of 0 and 1."""
+        arrays: dict[str, Any] = {key: np.zeros(len(dtypes), to) for key, to in _ARRAYS.items()}
+        return cls(names, dtypes, **arrays | {"scale": np.ones(len(dtypes))})
+
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.names is None else str(self.names[column])
+
+    def is_number_pair(self, column: int) -> bool:
+        """Whether a labelled column is binary, with two numbers for labels."""
+        labels = self.labels[column]
+        return self.kind[column] == BERNOULLI and not any(type(item) is str for item in labels)
+
+    def describe(self) -> list[str]:
+        """One line for each way in which columns were read."""
+        groups: dict[str, list[str]] = {}
+        for column in range(len(self.kind)):
+            groups.setdefault(self._reading(column), []).append(self.name(column))
+        return [
+            f"{listing(names)}: {reading}"
+            if len(names) <= 5
+            else f"{len(names)} columns ({names[0]}, {names[1]}, ..., {names[-1]}): {reading}"
+            for reading, names in groups.items()
+        ]
+
+    def _reading(self, column: int) -> str:
+        labels = self.labels.get(column)
+        if self.kind[column] == GAUSSIAN:
+            whole = "whole numbers" if self.is_whole[column] else "real numbers"
+            return f"{whole}{', never negative' * bool(self.is_nonnegative[column])} (Gaussian)"
+        if labels is None:
+            return f"{'grey levels in [0, 1]' if self.is_grey[column] else '0 or 1'} (Bernoulli)"
+        if self.kind[column] == BERNOULLI:
+            return f"{labels[0]} or {labels[1]} (Bernoulli)"
+        if labels == [None]:
+            return "no values (categorical)"
+        is_brief = len(self.labels) > _MAX_LISTED_COLUMNS
+        return "labels (categorical)" if is_brief else f"one of {listing(labels)} (categorical)"
+
+    def to_state(self) -> dict[str, Any]:
+        return {
+            "names": self.names,
+            "dtypes": self.dtypes[:1] if len(set(self.dtypes)) == 1 else self.dtypes,
+            "labels": [[column, labels] for column, labels in sorted(self.labels.items())],
+            "categories": [[column, *entry] for column, entry in sorted(self.categories.items())],
+            **{key: getattr(self, key) for key in _ARRAYS},
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Columns":
+        arrays: dict[str, Any] = {key: np.array(state[key], to) for key, to in _ARRAYS.items()}
+        n_columns, dtypes = len(arrays["kind"]), list(state["dtypes"])
+        columns = cls(
+            names=None if state["names"] is None else list(state["names"]),
+            dtypes=dtypes * n_columns if len(dtypes) == 1 else dtypes,
+            labels={column: list(labels) for column, labels in state["labels"]},
+            categories={column: (items, ordered) for column, items, ordered in state["categories"]},
+            **arrays,
+        )
+        if not columns._is_consistent():
+            raise ValueError("its description of the columns contradicts itself.")
+        return columns
+
+    def _is_consistent(self) -> bool:
+        n_columns = len(self.kind)
+        return bool(
+            all(getattr(self, key).shape == (n_columns,) for key in _ARRAYS)
+            and len(self.dtypes) == n_columns > 0
+            and (
+                self.names is None or len(set(map(str, self.names))) == len(self.names) == n_columns
+            )
+            and (self.kind < len(KINDS)).all()
+            and np.isfinite([self.shift, self.scale]).all()
+            and self.scale.all()
+            and set(np.flatnonzero(self.kind == CATEGORICAL).tolist()) <= self.labels.keys()
+            and all(
+                0 <= column < n_columns
+                and self.kind[column] != GAUSSIAN
+                and len(set(labels)) == len(labels) > 0
+                and (self.kind[column] == CATEGORICAL or len(labels) == 2)
+                for column, labels in self.labels.items()
+            )
+        )

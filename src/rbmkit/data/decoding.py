@@ -1,0 +1,99 @@
+"""From the machine's units back to the user's values, labels and dtypes."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.data.cells import NUMBER_KINDS, Array
+from rbmkit.data.columns import BERNOULLI, CATEGORICAL, Columns
+
+
+@dataclass
+class Decoded:
+    """Rows in the user's terms: ``numbers`` (n_rows, n_columns), except where ``labels`` has them."""
+
+    numbers: Array
+    labels: dict[int, Array]
+
+    def column(self, column: int) -> Array:
+        return self.labels[column] if column in self.labels else self.numbers[:, column]
+
+    def stacked(self) -> Array:
+        """One array, of objects only if some label is not a number."""
+        is_numeric = all(values.dtype.kind in NUMBER_KINDS for values in self.labels.values())
+        stacked = self.numbers.astype(np.float64 if is_numeric else object, copy=False)
+        for column, values in self.labels.items():
+            stacked[:, column] = values
+        return stacked
+
+
+def decode(columns: Columns, first_unit: Array, units: Array, *, snap: bool) -> Decoded:
+    """Undo the scaling and choose labels. ``first_unit`` is where each column starts in a row."""
+    leading = units[:, first_unit]
+    numbers = leading * columns.scale + columns.shift
+    if snap:
+        is_binary = (columns.kind == BERNOULLI) & ~columns.is_grey
+        np.rint(numbers, out=numbers, where=columns.is_whole | is_binary)
+        np.maximum(numbers, 0, out=numbers, where=columns.is_nonnegative)
+        numbers += 0.0  # Rounding can leave a negative zero.
+    labels = {}
+    for column, choices in columns.labels.items():
+        if not snap and columns.is_number_pair(column) and column not in columns.categories:
+            continue
+        if columns.kind[column] == CATEGORICAL:
+            start = first_unit[column]
+            codes = units[:, start : start + len(choices)].argmax(axis=1)
+        else:
+            codes = (leading[:, column] > 0.5).astype(np.intp)
+        is_text = any(choice is None or isinstance(choice, str) for choice in choices)
+        labels[column] = np.array(choices, object if is_text else None)[codes]
+        gaps = np.isnan(leading[:, column])
+        if gaps.any():
+            labels[column] = np.where(gaps, np.nan, labels[column])
+    return Decoded(numbers, labels)
+
+
+def to_array(columns: Columns, decoded: Decoded, *, snap: bool) -> Array:
+    values = decoded.stacked()
+    dtype = columns.dtypes[0] if len(set(columns.dtypes)) == 1 else "object"
+    if values.dtype.kind == "O":
+        return values.astype(str) if dtype == "str" and not pd.isna(values).any() else values
+    is_exact = snap or len(decoded.labels) == values.shape[1]
+    return np.asarray(_cast(values, "bool" if dtype == "boolean" else dtype, is_exact=is_exact))
+
+
+def to_frame(columns: Columns, decoded: Decoded, *, snap: bool) -> Any:
+    is_uniform = not decoded.labels and len(set(columns.dtypes)) == 1
+    if is_uniform and isinstance(pd.api.types.pandas_dtype(columns.dtypes[0]), np.dtype):
+        return pd.DataFrame(to_array(columns, decoded, snap=snap), columns=columns.names)
+    series = {}
+    for column, name in enumerate(columns.names or []):
+        values, dtype = decoded.column(column), columns.dtypes[column]
+        if column in columns.categories:
+            categories, is_ordered = columns.categories[column]
+            series[name] = pd.Series(values, dtype=pd.CategoricalDtype(categories, is_ordered))
+        elif values.dtype.kind == "O":
+            series[name] = pd.Series(values, dtype=dtype if dtype in ("str", "string") else object)
+        else:
+            series[name] = _cast(values, dtype, is_exact=snap or column in decoded.labels)
+    return pd.DataFrame(series)
+
+
+def _cast(values: Array, name: str, *, is_exact: bool) -> Any:
+    """Numbers in the dtype that they came in, or in floats where that could not hold them."""
+    dtype = pd.api.types.pandas_dtype(name)
+    plain = getattr(dtype, "numpy_dtype", dtype)
+    if plain.kind == "f":
+        values = values.astype(np.promote_types(plain, np.float32), copy=False)
+    elif plain.kind not in NUMBER_KINDS or not is_exact or np.isnan(values).any():
+        return values
+    elif plain.kind == "b":
+        values = values > 0.5
+    elif values.dtype.kind == "f":
+        limits = np.iinfo(plain)
+        values = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(plain)
+    else:
+        values = values.astype(plain)
+    return values if plain is dtype else pd.array(values, dtype=dtype)

@@ -1,0 +1,246 @@
+"""The map between the user's columns and the machine's units."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from rbmkit.data import cells, decoding, filling
+from rbmkit.data.cells import NUMBER_KINDS, Array, Origin, Selection
+from rbmkit.data.columns import BERNOULLI, CATEGORICAL, GAUSSIAN, KINDS, Columns
+from rbmkit.data.inference import infer_columns
+from rbmkit.data.labels import UNSEEN, Codebook
+from rbmkit.data.table import Table, as_table
+from rbmkit.data.weights import normalised_weights
+from rbmkit.exceptions import DataWarning
+
+
+class Encoding:
+    """Lays a row out as [Bernoulli units | Gaussian units | one-hot categorical blocks].
+
+    ``unit_column``, ``shift`` and ``scale`` have shape (width,). For a numeric column that is one
+    unit, unit = (x - shift) / scale. ``is_numeric`` says that every column is of that sort, and
+    ``is_identity`` that every unit is its column as given.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        self._columns = columns
+        self.names = columns.names
+        self.n_columns = len(columns.kind)
+        self.kinds = [KINDS[kind] for kind in columns.kind.tolist()]
+        self.n_bernoulli = self.kinds.count("bernoulli")
+        self.n_gaussian = self.kinds.count("gaussian")
+        categorical = np.flatnonzero(columns.kind == CATEGORICAL)
+        self.category_sizes = tuple(len(columns.labels[column]) for column in categorical.tolist())
+
+        sizes = np.ones(self.n_columns, np.int64)
+        sizes[categorical] = self.category_sizes
+        order = np.argsort(columns.kind, kind="stable")
+        self.unit_column: Array = np.repeat(order, sizes[order])
+        self.width = len(self.unit_column)
+        self._first_unit = np.unique(self.unit_column, return_index=True)[1]
+        self.shift: Array = columns.shift[self.unit_column]
+        self.scale: Array = columns.scale[self.unit_column]
+        self.is_numeric = all(map(columns.is_number_pair, columns.labels))
+        self.is_identity = self.n_bernoulli == self.n_columns and not columns.labels
+        self.has_grey_levels = bool(columns.is_grey.any())
+
+        self._labelled = np.array(sorted(columns.labels), np.int64)
+        self._gaussian = np.flatnonzero(columns.kind == GAUSSIAN)
+        self._unlabelled = np.setdiff1d(np.flatnonzero(columns.kind == BERNOULLI), self._labelled)
+        labels = [columns.labels[column] for column in self._labelled.tolist()]
+        self._codebook = Codebook(labels)
+        self._pairs = np.array(labels, np.float64).reshape(-1, 2).T if self.is_numeric else None
+
+    @classmethod
+    def fit(
+        cls, table: Table, visible: Any = "auto", *, weights: Any = None, scale_groups: Any = None
+    ) -> "Encoding":
+        """Type the columns and standardise the Gaussian ones, reading a chunk at a time.
+
+        Columns with the same int in ``scale_groups`` share a scale, and keep their own means.
+        """
+        weights = normalised_weights(weights, table.n_rows)
+        return cls(infer_columns(table, visible, weights, scale_groups))
+
+    @classmethod
+    def binary(cls, n_columns: int) -> "Encoding":
+        """The encoding of an array of 0 and 1."""
+        return cls(Columns.binary(None, ["float64"] * n_columns))
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Encoding":
+        return cls(Columns.from_state(state))
+
+    def to_state(self) -> dict[str, Any]:
+        return self._columns.to_state()
+
+    def describe(self) -> list[str]:
+        """How the columns were read, with those that are alike on one line."""
+        return self._columns.describe()
+
+    @property
+    def unit_names(self) -> list[str]:
+        """A name for each unit, with the label that turns it on if its column has labels."""
+        columns, names = self._columns, []
+        for unit, column in enumerate(self.unit_column.tolist()):
+            code = unit - self._first_unit[column] if columns.kind[column] == CATEGORICAL else 1
+            has_label = column in columns.labels and not columns.is_number_pair(column)
+            label = f"={columns.labels[column][code]}" if has_label else ""
+            names.append(columns.name(column) + label)
+        return names
+
+    def align(self, table: Table, owner: str) -> Table:
+        """``table`` with its columns in the fitted order. ``owner`` names the model in errors."""
+        positions = self._positions(table, owner)
+        return table if positions is None else as_table(table.data.iloc[:, positions])
+
+    def _positions(self, table: Table, owner: str) -> list[int] | None:
+        """Where each fitted column is in ``table``, or ``None`` if all are in place."""
+        problems = []
+        if table.n_columns != self.n_columns:
+            problems.append(
+                f"X has {table.n_columns} features, but {owner} is expecting {self.n_columns} "
+                "features as input."
+            )
+        positions = None
+        if self.names is not None and table.names is not None and self.names != table.names:
+            position_of = {str(name): i for i, name in enumerate(table.names)}
+            positions = [position_of.pop(str(name), -1) for name in self.names]
+            absent = [repr(name) for name, at in zip(self.names, positions, strict=True) if at < 0]
+            if absent:
+                problems.append(
+                    f"X lacks columns that {owner} was fitted on: {cells.listing(absent)}."
+                )
+            if position_of:
+                extra = cells.listing(list(map(repr, position_of)))
+                problems.append(
+                    f"X has columns that {owner} was not fitted on: {extra}. Drop them."
+                )
+        if problems:
+            raise ValueError(" ".join(problems))
+        return positions
+
+    def encode(
+        self, chunk: Any, dtype: Any, *, rows: Selection = slice(0), warned: set[int] | None = None
+    ) -> Array:
+        """What an aligned table's ``take`` gave, as units (n_rows, width), NaN where missing.
+
+        The result may share memory with ``chunk``. ``rows`` says which rows these are, for errors.
+        ``warned`` collects the columns whose unseen labels were reported, so that each is once.
+        """
+        if isinstance(dtype, torch.dtype):
+            dtype = np.float64 if dtype is torch.float64 else np.float32
+        origin = Origin(self.names, rows)
+        if sparse.issparse(chunk):
+            if self.is_identity and _is_in_unit_range(chunk.data):
+                return np.asarray(chunk.astype(dtype, copy=False).toarray(order="C"))
+            chunk = chunk.toarray()
+        elif type(chunk) is not np.ndarray:
+            chunk = self.align(as_table(chunk), "the model").take(slice(None))
+            return self.encode(chunk, dtype, rows=rows, warned=warned)
+        if chunk.dtype.kind in NUMBER_KINDS:
+            if self.is_identity and _is_in_unit_range(chunk):
+                return np.ascontiguousarray(chunk, dtype)
+            if self._pairs is not None and len(self._labelled) == self.n_columns:
+                is_high = chunk == self._pairs[1]
+                if (is_high ^ (chunk == self._pairs[0])).all():
+                    return np.ascontiguousarray(is_high, dtype)
+        units = np.zeros((len(chunk), self.width), dtype)
+        if len(self._unlabelled):
+            self._encode_unlabelled(chunk, units, origin)
+        if self.n_gaussian:
+            self._encode_gaussian(chunk, units, origin)
+        if len(self._labelled):
+            self._encode_labelled(chunk, units, set() if warned is None else warned)
+        return units
+
+    def is_affine_on(self, chunk: Any) -> bool:
+        """Whether a CSR chunk is valid and encodes as (x - shift) / scale, with no unseen label."""
+        if self._pairs is None or not _is_in_unit_range(cells.pick(chunk, self._unlabelled).data):
+            return False
+        part = cells.pick(chunk, self._labelled)
+        has_zero = np.bincount(part.indices, minlength=part.shape[1]) < part.shape[0]
+        is_label = (part.data == self._pairs[:, part.indices]).any(axis=0) | np.isnan(part.data)
+        return bool(is_label.all() and (self._pairs[:, has_zero] == 0).any(axis=0).all())
+
+    def _encode_unlabelled(self, chunk: Array, units: Array, origin: Origin) -> None:
+        values = cells.as_numbers(chunk, self._unlabelled, origin)
+        if not _is_in_unit_range(values):
+            row, at = cells.first((values < 0) | (values > 1))
+            raise ValueError(
+                f"X has {values[row, at]} at {origin.place(row, self._unlabelled[at])}, but the "
+                "model reads that column as 0/1 or grey levels in [0, 1]. Scale X like the "
+                'training data, or fit with visible="gaussian".'
+            )
+        units[:, self._first_unit[self._unlabelled]] = values
+
+    def _encode_gaussian(self, chunk: Array, units: Array, origin: Origin) -> None:
+        block = slice(self.n_bernoulli, self.n_bernoulli + self.n_gaussian)
+        values = cells.as_numbers(chunk, self._gaussian, origin)
+        with np.errstate(over="ignore"):
+            np.divide(values - self.shift[block], self.scale[block], out=units[:, block])
+        if np.isinf(units[:, block]).any():
+            row, at = cells.first(np.isinf(units[:, block]))
+            raise ValueError(
+                f"X has {values[row, at]} at {origin.place(row, self._gaussian[at])}, too far from "
+                f"the training data for {units.dtype}. Check that X is in the same units."
+            )
+
+    def _encode_labelled(self, chunk: Array, units: Array, warned: set[int]) -> None:
+        block = cells.pick(chunk, self._labelled)
+        codes = self._codebook.codes(block)
+        is_binary = self._columns.kind[self._labelled] == BERNOULLI
+        at = self._first_unit[self._labelled] + np.where(is_binary, 0, np.maximum(codes, 0))
+        np.put_along_axis(units, at, np.where(is_binary, codes, 1), axis=1)
+        if (codes < 0).any():
+            gaps = np.zeros(chunk.shape, bool)
+            gaps[:, self._labelled] = codes < 0
+            units[gaps[:, self.unit_column]] = np.nan
+            self._warn_of_unseen(block, codes == UNSEEN, warned)
+
+    def _warn_of_unseen(self, block: Array, unseen: Array, warned: set[int]) -> None:
+        reports = []
+        for at in np.flatnonzero(unseen.any(axis=0)).tolist():
+            column = int(self._labelled[at])
+            if column not in warned:
+                warned.add(column)
+                values = [repr(value) for value in dict.fromkeys(block[unseen[:, at], at].tolist())]
+                reports.append(
+                    f"{cells.column_title(self.names, column)} ({cells.listing(values)})"
+                )
+        if reports:
+            message = f"Values not seen in training count as missing: {cells.listing(reports)}."
+            warnings.warn(message, DataWarning, stacklevel=4)
+
+    def decode(self, units: Any, *, snap: bool) -> Any:
+        """Units (n_rows, width) as rows like the training data: a data frame or an array.
+
+        With ``snap``, for samples, each cell is a value that its column could hold. Without it,
+        for means, numbers stay fractional. Categories take their mode either way.
+        """
+        convert = decoding.to_array if self.names is None else decoding.to_frame
+        return convert(self._columns, self._decoded(units, snap), snap=snap)
+
+    def fill(self, X: Any, units: Any, *, snap: bool) -> Any:
+        """A copy of ``X`` whose missing cells, and no others, are decoded from ``units``."""
+        table, decoded = as_table(X), self._decoded(units, snap)
+        positions = self._positions(table, "the model") or list(range(self.n_columns))
+        if table.is_frame:
+            return filling.fill_frame(table.data, decoded, positions)
+        return filling.fill_array(table.data if X is table else X, table, decoded)
+
+    def _decoded(self, units: Any, snap: bool) -> decoding.Decoded:
+        if isinstance(units, torch.Tensor):
+            units = units.detach().cpu().double()
+        return decoding.decode(self._columns, self._first_unit, np.asarray(units), snap=snap)
+
+
+def _is_in_unit_range(values: Array) -> bool:
+    if values.dtype.kind == "b" or not values.size:
+        return True
+    if values.min() >= 0 and values.max() <= 1:
+        return True
+    return not ((values < 0) | (values > 1)).any()  # NaN spoils the quicker test above.

@@ -1,0 +1,183 @@
+"""Encoded rows as tensors, for training and for every pass over a table."""
+
+import copy
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbmkit.data import cells
+from rbmkit.data.cells import Array, Selection
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.summary import Moments
+from rbmkit.data.table import Table, tensor_values
+from rbmkit.data.weights import normalised_weights
+
+MAX_RESIDENT_BYTES = 512 << 20
+
+
+class _Source:
+    """A table's encoded rows, shared by a ``Rows`` and all its subsets."""
+
+    def __init__(
+        self, table: Table, encoding: Encoding, dtype: torch.dtype, device: torch.device
+    ) -> None:
+        self.table, self.encoding, self.dtype, self.device = table, encoding, dtype, device
+        self._resident: Tensor | None = None
+        self._is_settled = False
+        self._warned: set[int] = set()
+
+    def take(self, rows: Selection | Tensor) -> Tensor:
+        if self._resident is None:
+            rows = rows.numpy() if isinstance(rows, Tensor) else rows
+            units = self.encoding.encode(
+                self.table.take(rows), self.dtype, rows=rows, warned=self._warned
+            )
+            # torch has no read-only tensors.
+            return torch.from_numpy(np.require(units, requirements="W")).to(self.device, self.dtype)
+        if isinstance(rows, slice):
+            return self._resident[rows]
+        return self._resident.index_select(0, torch.as_tensor(rows, device=self.device))
+
+    def settle(self) -> None:
+        """Encode every row once and keep them on the device, if they are few enough."""
+        if self._is_settled or self.table.is_on_disk:
+            return
+        shape = self.table.n_rows, self.encoding.width
+        resident = self._input_itself()
+        # Sparse rows are cheap to expand for a batch, unless they must then cross to a device.
+        stays_sparse = self.table.is_sparse and self.device.type == "cpu"
+        limit = cells.CHUNK_CELLS if stays_sparse else MAX_RESIDENT_BYTES // self.dtype.itemsize
+        if resident is not None:
+            for span in cells.spans(*shape):
+                self.encoding.encode(self.table.take(span), self.dtype, rows=span)  # To validate.
+        elif shape[0] * shape[1] <= limit:
+            resident = torch.empty(shape, dtype=self.dtype, device=self.device)
+            for span in cells.spans(*shape):
+                resident[span] = self.take(span)
+        self._resident, self._is_settled = resident, True
+
+    def _input_itself(self) -> Tensor | None:
+        data = self.table.data
+        if not self.encoding.is_identity:
+            return None
+        if type(data) is np.ndarray and data.dtype in (np.float32, np.float64):
+            if not data.flags.c_contiguous:
+                return None
+            with warnings.catch_warnings():  # Nothing writes to it, so it may be read-only.
+                warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+                data = torch.from_numpy(data)
+        if not isinstance(data, Tensor) or not data.is_contiguous() or data.dtype != self.dtype:
+            return None
+        return data if data.device == torch.empty(0, device=self.device).device else None
+
+
+class Rows:
+    """An aligned table, encoded on demand. Making one reads nothing.
+
+    The first ``take`` encodes a table that fits in ``MAX_RESIDENT_BYTES`` once and for all; other
+    tables are encoded batch by batch. ``weights`` has shape (n_rows,) and mean 1, or is ``None``.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        encoding: Encoding,
+        *,
+        dtype: torch.dtype,
+        device: torch.device | str,
+        weights: Any = None,
+    ) -> None:
+        self.width = encoding.width
+        self._source = _Source(table, encoding, dtype, torch.device(device))
+        self._select(None, weights)
+
+    def _select(self, members: Array | None, weights: Any) -> None:
+        self._members = members
+        self._has_missing: bool | None = None
+        self._weights = normalised_weights(weights, len(self))
+        self.weights: Tensor | None = None
+        if self._weights is not None:
+            self.weights = torch.tensor(self._weights).to(self._source.device, self._source.dtype)
+
+    def __len__(self) -> int:
+        return self._source.table.n_rows if self._members is None else len(self._members)
+
+    @property
+    def has_missing(self) -> bool:
+        """Whether any unit is NaN. Asking checks every row."""
+        if self._has_missing is None:
+            blocks = self._blocks()
+            found = [np.isnan(block.data if is_raw else block).any() for _, block, is_raw in blocks]
+            self._has_missing = any(found)
+        return self._has_missing
+
+    def take(self, indices: Tensor) -> Tensor:
+        """The rows at int64 ``indices`` on the CPU, as a new tensor (len(indices), width)."""
+        self._source.settle()
+        return self._source.take(
+            indices if self._members is None else self._members[indices.numpy()]
+        )
+
+    def chunks(self, max_rows: int | None = None) -> Iterator[Tensor]:
+        """Every row in order, a bounded number of cells at a time. Never write to a chunk."""
+        for span in cells.spans(len(self), self.width, max_rows):
+            yield self._source.take(self._in_table(span))
+
+    def subset(self, indices: Any) -> "Rows":
+        """Some of the rows, sharing their storage, with their weights scaled to mean 1 again."""
+        indices = np.array(np.asarray(indices), np.int64)
+        subset = copy.copy(self)
+        weights = None if self._weights is None or not len(indices) else self._weights[indices]
+        subset._select(indices if self._members is None else self._members[indices], weights)
+        return subset
+
+    def order(self, seed: int) -> Tensor:
+        """One epoch's shuffle of ``range(len(self))``. HDF5 is shuffled in windows of blocks."""
+        members = np.arange(len(self)) if self._members is None else self._members
+        generator = np.random.default_rng(seed % 2**64)
+        return torch.from_numpy(self._source.table.order(members, generator))
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """Each unit's weighted mean and variance over its observed cells: CPU float64 (width,).
+
+        A unit with none gets those of a fair coin, a standard normal or a uniform category.
+        """
+        encoding, moments = self._source.encoding, Moments(self.width)
+        for span, block, is_raw in self._blocks():
+            weights = None if self._weights is None else self._weights[span]
+            if is_raw:
+                raw = Moments(self.width)
+                raw.add(block, weights)
+                moments.add_scaled(raw, encoding.unit_column, encoding.shift, encoding.scale)
+            else:
+                moments.add(block, weights)
+        sizes = np.array(encoding.category_sizes, np.int64)
+        mean = np.repeat(
+            [0.5, 0.0, *1 / sizes], [encoding.n_bernoulli, encoding.n_gaussian, *sizes]
+        )
+        variance = np.where(mean > 0, mean * (1 - mean), 1.0)
+        is_seen = moments.weight > 0
+        mean[is_seen], variance[is_seen] = moments.mean[is_seen], moments.variance[is_seen]
+        return torch.from_numpy(mean), torch.from_numpy(variance)
+
+    def _in_table(self, span: slice) -> Selection:
+        return span if self._members is None else self._members[span]
+
+    def _blocks(self) -> Iterator[tuple[slice, Any, bool]]:
+        """Every row, as arrays of units or, where it will do, as raw CSR (flagged true)."""
+        source, table = self._source, self._source.table
+        source.settle()
+        row_cells = table.data.nnz // table.n_rows + 1 if table.is_sparse else self.width
+        for span in cells.spans(len(self), row_cells):
+            if table.is_sparse:
+                chunk = table.take(self._in_table(span))
+                if source.encoding.is_affine_on(chunk):
+                    yield span, chunk, True
+                    continue
+            for part in cells.spans(span.stop - span.start, self.width):
+                rows = slice(span.start + part.start, span.start + part.stop)
+                yield rows, tensor_values(source.take(self._in_table(rows))), False

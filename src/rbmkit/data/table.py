@@ -1,0 +1,288 @@
+"""One view of every container that users bring: rows in, checked chunks out."""
+
+import mmap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import sparse
+
+from rbmkit.data import cells
+from rbmkit.data.cells import NUMBER_KINDS, Array, Name, Origin, Selection
+from rbmkit.data.hdf5 import BlockReader
+
+
+class Table:
+    """Rows and columns that stay where they are until ``take`` asks for some.
+
+    ``dtypes`` has a dtype's name for each column, and ``is_text`` marks those that hold labels.
+    """
+
+    names: list[Name] | None = None
+    index: Any = None
+    is_frame = False
+    is_sparse = False
+    is_on_disk = False
+
+    def __init__(self, data: Any) -> None:
+        self.data = data
+        _check_shape(tuple(data.shape))
+        self.n_rows: int = data.shape[0]
+        self.n_columns: int = data.shape[1]
+        self.dtypes, self.is_text = self._column_types()
+
+    def take(self, rows: Any) -> Any:
+        """The rows at a slice or at indices, as an array or, from sparse input, a CSR matrix.
+
+        Missing cells are NaN, or ``None`` or empty among text. Infinity is refused here, so that
+        making a table costs no pass over its numbers.
+        """
+        if not isinstance(rows, slice):
+            rows = np.asarray(rows, dtype=np.int64)
+        elif rows.step not in (None, 1) or (rows.start or 0) < 0:
+            rows = np.arange(*rows.indices(self.n_rows))
+        chunk = self._read(rows)
+        values = chunk.data if self.is_sparse else chunk
+        if values.dtype.kind in "fO":
+            is_float = values.dtype.kind == "f"
+            infinite = np.isinf(values) if is_float else (values == np.inf) | (values == -np.inf)
+            if infinite.any():
+                entry = int(infinite.argmax())
+                at = cells.stored_place(chunk, entry) if self.is_sparse else cells.first(infinite)
+                raise Origin(self.names, rows).infinity(*at)
+        return chunk
+
+    def spans(self) -> Iterator[slice]:
+        """Runs of rows that are small enough to ``take`` at once."""
+        return cells.spans(self.n_rows, self.n_columns)
+
+    def order(self, rows: Array, generator: np.random.Generator) -> Array:
+        """A shuffle of the positions in ``rows``, in which they are quick to read."""
+        return generator.permutation(len(rows))
+
+    def _read(self, rows: Selection) -> Any:
+        return _plain(self.data[rows])
+
+    def _column_types(self) -> tuple[list[str], Array]:
+        return _uniform_types(self.data.dtype, self.n_columns)
+
+
+class _ArrayTable(Table):
+    def __init__(self, data: Array) -> None:
+        super().__init__(data)
+        owner: Any = data
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        self.is_on_disk = isinstance(owner, mmap.mmap)
+
+    def _column_types(self) -> tuple[list[str], Array]:
+        if self.data.dtype.kind != "O":
+            return super()._column_types()
+        dtypes = [
+            cells.object_dtype(np.ma.compressed(column), cells.column_title(None, i))
+            for i, column in enumerate(self.data.T)
+        ]
+        return dtypes, np.array(dtypes) == "object"
+
+
+class _TensorTable(Table):
+    def _read(self, rows: Selection) -> Any:
+        chunk = self.data[rows if isinstance(rows, slice) else torch.tensor(rows)]
+        return tensor_values(chunk)
+
+    def _column_types(self) -> tuple[list[str], Array]:
+        return _uniform_types(self._read(slice(0)).dtype, self.n_columns)
+
+
+class _SparseTable(Table):
+    is_sparse = True
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self.data = data.tocsr()  # Only CSR reaches a row without a pass over all the others.
+
+    def spans(self) -> Iterator[slice]:
+        work = self.data.indptr + np.arange(self.n_rows + 1)
+        cuts = np.searchsorted(work, np.arange(0, work[-1], cells.CHUNK_CELLS))
+        edges = np.unique(np.append(cuts, self.n_rows)).tolist()
+        return map(slice, edges[:-1], edges[1:])
+
+    def _read(self, rows: Selection) -> Any:
+        chunk = self.data[rows]
+        if not chunk.has_canonical_format:
+            chunk = chunk.copy()
+            chunk.sum_duplicates()
+        return chunk
+
+
+class _HDF5Table(Table):
+    is_on_disk = True
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self._blocks = BlockReader(data)
+
+    def order(self, rows: Array, generator: np.random.Generator) -> Array:
+        shuffled = super().order(rows, generator)
+        return shuffled[np.argsort(self._blocks.windows(rows[shuffled], generator), kind="stable")]
+
+    def _read(self, rows: Selection) -> Any:
+        chunk = self.data[rows] if isinstance(rows, slice) else self._blocks.take(rows)
+        return _plain(chunk.astype(bytes) if chunk.dtype.kind == "O" else chunk)
+
+
+class _FrameTable(Table):
+    is_frame = True
+    names: list[Name]
+
+    def __init__(self, data: Any) -> None:
+        self.names = [name if type(name) is int else str(name) for name in data.columns.tolist()]
+        self.index = data.index
+        repeated = [repr(name) for name, n in Counter(map(str, self.names)).items() if n > 1]
+        if repeated:
+            raise ValueError(
+                f"X has several columns called {cells.listing(repeated)}. Give each its own name."
+            )
+        super().__init__(data)
+        dtypes = set(data.dtypes)
+        self._has_objects = any(dtype.kind not in NUMBER_KINDS for dtype in dtypes)
+        self._is_uniform = len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype)
+
+    def _read(self, rows: Selection) -> Any:
+        part = self.data.iloc[rows]
+        if not self._has_objects:
+            if self._is_uniform:
+                return part.to_numpy()
+            chunk = part.to_numpy(dtype=np.float64, na_value=np.nan)
+            if not (np.abs(chunk) > 2**53).any():  # Past this, float64 would round integers.
+                return chunk
+        return _plain(part.astype(object).to_numpy())
+
+    def _column_types(self) -> tuple[list[str], Array]:
+        known: dict[Any, str] = {}
+        dtypes = []
+        for i, dtype in enumerate(self.data.dtypes):
+            if dtype.kind in NUMBER_KINDS:
+                if dtype not in known:
+                    known[dtype] = str(getattr(dtype, "subtype", dtype))
+                dtypes.append(known[dtype])
+            else:
+                dtypes.append(
+                    _series_dtype(self.data.iloc[:, i], cells.column_title(self.names, i))
+                )
+        return dtypes, np.isin(dtypes, ("object", "category", "str", "string"))
+
+
+def as_table(X: Any) -> Table:
+    """View an array, nested lists, tensor, data frame, sparse matrix or HDF5 dataset as a table."""
+    if isinstance(X, Table):
+        return X
+    if isinstance(X, np.ndarray):
+        return _ArrayTable(X if isinstance(X, np.ma.MaskedArray) else np.asarray(X))
+    if isinstance(X, torch.Tensor):
+        return _TensorTable(X.detach()) if X.layout is torch.strided else _from_sparse_tensor(X)
+    if isinstance(X, pd.DataFrame):
+        return _FrameTable(X)
+    if sparse.issparse(X):
+        return _SparseTable(X)
+    if type(X).__module__.startswith("h5py") and hasattr(X, "chunks"):
+        return _HDF5Table(X)
+    if hasattr(X, "to_pandas") and hasattr(X, "columns"):  # Polars and Arrow.
+        return _FrameTable(X.to_pandas())
+    if isinstance(X, Sequence) and not isinstance(X, str | bytes):
+        return _ArrayTable(_from_lists(X))
+    if hasattr(X, "__array__"):
+        return _ArrayTable(np.asarray(X))
+    hint = " To read a file, use rbmkit.read." if hasattr(X, "__fspath__") or type(X) is str else ""
+    raise TypeError(
+        f"X must be an array, data frame, tensor or sparse matrix, not a {type(X).__name__}.{hint}"
+    )
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if shape[:1] == (0,):
+        raise ValueError(
+            f"X is empty: it has 0 sample(s) (shape={shape}) while a minimum of 1 is required."
+        )
+    if len(shape) < 2:
+        raise ValueError(
+            f"Expected a 2D array of rows, got a {len(shape)}D array of shape {shape}. Reshape "
+            "your data with X.reshape(1, -1) if it is one row, or X.reshape(-1, 1) if one column."
+        )
+    if len(shape) > 2:
+        raise ValueError(
+            f"Expected a 2D array of rows, got a {len(shape)}D array of shape {shape}. Reshape "
+            "your data with X.reshape(len(X), -1)."
+        )
+    if shape[1] == 0:
+        raise ValueError(
+            f"X is empty: it has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def _uniform_types(dtype: Any, n_columns: int) -> tuple[list[str], Array]:
+    if dtype.kind == "c":
+        raise ValueError("Complex data not supported. Give real and imaginary parts a column each.")
+    if dtype.kind in "Mm":
+        raise cells.dates_error("X")
+    if dtype.kind not in NUMBER_KINDS + "USTO":
+        raise TypeError(f"X has dtype {dtype}, but it must hold numbers or text.")
+    is_text = dtype.kind not in NUMBER_KINDS
+    return ["str" if is_text else dtype.name] * n_columns, np.full(n_columns, is_text)
+
+
+def _series_dtype(series: Any, title: str) -> str:
+    dtype = series.dtype
+    if dtype.kind in "Mm":
+        raise cells.dates_error(title)
+    if isinstance(dtype, pd.StringDtype):
+        return str(dtype.name)
+    if isinstance(dtype, pd.CategoricalDtype):
+        cells.object_dtype(dtype.categories.to_numpy(dtype=object), title)
+        return "category"
+    return cells.object_dtype(series.to_numpy(dtype=object), title)
+
+
+def _plain(chunk: Any) -> Array:
+    """A chunk with no mask, no bytes, and ``None`` for each missing object."""
+    if isinstance(chunk, np.ma.MaskedArray):
+        values, mask = _plain(chunk.data), np.ma.getmaskarray(chunk)
+        gap: Any = np.nan if values.dtype.kind in NUMBER_KINDS else None
+        return np.where(mask, gap, values)
+    if chunk.dtype.kind == "S":
+        return np.strings.decode(chunk, "utf-8", "replace")
+    if chunk.dtype.kind in "OT":
+        chunk = chunk.astype(object)
+        chunk[pd.isna(chunk)] = None
+    return np.asarray(chunk)
+
+
+def tensor_values(tensor: torch.Tensor) -> Array:
+    is_narrow = tensor.is_floating_point() and tensor.dtype.itemsize < 4  # NumPy lacks bfloat16.
+    return (tensor.float() if is_narrow else tensor).numpy(force=True)
+
+
+def _from_sparse_tensor(tensor: torch.Tensor) -> Table:
+    _check_shape(tuple(tensor.shape))
+    entries = tensor.detach().to_sparse_coo().coalesce().cpu()
+    places = tuple(entries.indices().numpy())
+    return _SparseTable(sparse.csr_array((tensor_values(entries.values()), places), tensor.shape))
+
+
+def _from_lists(rows: Sequence[Any]) -> Array:
+    try:
+        array = np.asarray(rows)
+    except ValueError:
+        lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
+        odd = next((i for i, length in enumerate(lengths) if length != lengths[0]), None)
+        if odd is None:
+            raise ValueError("X is ragged: each cell must be one number or one string.") from None
+        raise ValueError(
+            f"X is ragged: row {odd} has {lengths[odd]} values, but row 0 has {lengths[0]}. "
+            "Give every row the same length, with NaN for missing values."
+        ) from None
+    # NumPy would spell out the numbers and NaNs that stand beside text.
+    return np.array(rows, dtype=object) if array.dtype.kind == "U" else array

@@ -1,0 +1,161 @@
+"""Estimators to and from the model file."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+import rbmkit
+from rbmkit.storage import model_file
+
+_GENERATORS = (np.random.RandomState, np.random.Generator, torch.Generator)
+_TORCH_DTYPES = {str(item): item for item in vars(torch).values() if type(item) is torch.dtype}
+
+
+class Savable:
+    """Gives a scikit-learn estimator ``save``. Subclasses say what their fitted state is."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the estimator to one file, which ``rbmkit.load`` reads back.
+
+        A file already at ``path`` is replaced only once the new one is complete. Arguments that
+        are functions or random generators are saved as ``None``.
+        """
+        model_file.write(path, to_state(self))
+
+    def _fitted_state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+
+def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Any:
+    """Read an estimator that ``save`` wrote. No code in the file is ever run.
+
+    ``device`` is where the model will live, whatever device it was trained on.
+    """
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise ValueError(
+            f'Cannot load {path} onto device {str(device)!r}, which torch cannot use here. Try "cpu".'
+        ) from error
+    state = model_file.read(path)
+    try:
+        _set_devices(state, _pack(device))
+        return from_state(state)
+    except (MemoryError, torch.OutOfMemoryError):
+        raise
+    except Exception as error:  # Nonsense can fail anywhere in a class's `_restore`.
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+        raise ValueError(
+            f"{path} does not hold a model that this rbmkit can use: {cause}. "
+            "If a newer rbmkit wrote it, upgrade; otherwise fit the model again."
+        ) from error
+
+
+def to_state(estimator: Any) -> dict[str, Any]:
+    """An estimator's class name, constructor arguments and fitted state (``None`` if unfitted)."""
+    name = type(estimator).__name__
+    if _public_class(name) is not type(estimator):
+        raise TypeError(
+            f"Cannot save a {name}: a model file holds only rbmkit's own estimators. "
+            "Use pickle or joblib for other classes and for subclasses."
+        )
+    arguments = {key: _pack(value) for key, value in estimator.get_params(deep=False).items()}
+    try:
+        check_is_fitted(estimator)
+    except NotFittedError:
+        return {"class": name, "arguments": arguments, "fitted": None}
+    return {"class": name, "arguments": arguments, "fitted": estimator._fitted_state()}
+
+
+def from_state(state: dict[str, Any]) -> Any:
+    """The estimator that ``to_state`` described."""
+    estimator_class = _public_class(state["class"])
+    if estimator_class is None:
+        raise ValueError(f"rbmkit has no estimator called {state['class']!r}.")
+    estimator = estimator_class(**{key: _unpack(item) for key, item in state["arguments"].items()})
+    if state["fitted"] is not None:
+        estimator._restore(state["fitted"])
+    return estimator
+
+
+def _public_class(name: str) -> type[Savable] | None:
+    found = getattr(rbmkit, name) if name in rbmkit.__all__ else None
+    return found if isinstance(found, type) and issubclass(found, Savable) else None
+
+
+def _set_devices(node: Any, device: Any) -> None:
+    """Override the argument of every estimator in the tree, be it in arguments or fitted state."""
+    match node:
+        case {"class": _, "arguments": {"device": _}, "fitted": _}:
+            node["arguments"]["device"] = device
+    if isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            _set_devices(child, device)
+
+
+def _pack(value: Any) -> Any:
+    """A constructor argument as a tree. A dict in the result is a tag that names a type."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, str | int | float | torch.Tensor):
+        return value
+    if isinstance(value, np.ndarray):
+        return value if value.dtype.kind in "biuf" else {"objects": _pack(value.tolist())}
+    if isinstance(value, list):
+        return [_pack(item) for item in value]
+    if isinstance(value, tuple):
+        return {"tuple": _pack(list(value))}
+    if isinstance(value, dict):
+        return {"dict": [[_pack(key), _pack(item)] for key, item in value.items()]}
+    if isinstance(value, os.PathLike):
+        return {"path": os.fspath(value)}
+    if isinstance(value, torch.dtype):
+        return {"torch_dtype": str(value)}
+    if isinstance(value, torch.device):
+        return {"device": str(value)}
+    if isinstance(value, np.dtype):
+        return {"numpy_dtype": value.name}
+    if isinstance(value, type) and issubclass(value, np.number | float):
+        return {"numpy_type": np.dtype(value).name}
+    if hasattr(value, "get_params"):
+        return {"estimator": to_state(value)}
+    if callable(value) or isinstance(value, _GENERATORS):
+        return None
+    raise TypeError(
+        f"Cannot save the argument {value!r}. Replace it with numbers, text, lists or dicts."
+    )
+
+
+def _unpack(node: Any) -> Any:
+    match node:
+        case list():
+            return [_unpack(item) for item in node]
+        case {"objects": items}:
+            return np.array(_unpack(items), dtype=object)
+        case {"tuple": items}:
+            return tuple(_unpack(items))
+        case {"dict": pairs}:
+            return dict(_unpack(pairs))
+        case {"path": text}:
+            return Path(text)
+        case {"torch_dtype": name}:
+            return _TORCH_DTYPES[name]
+        case {"device": name}:
+            return torch.device(name)
+        case {"numpy_dtype": name}:
+            return np.dtype(name)
+        case {"numpy_type": name}:
+            return np.dtype(name).type
+        case {"estimator": state}:
+            return from_state(state)
+        case dict():
+            raise ValueError(f"an argument has the unknown type {sorted(node)}.")
+    return node

@@ -1,0 +1,132 @@
+"""A tree of dicts, lists, scalars and arrays in one safetensors file; see docs/file-format.md."""
+
+import hashlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from safetensors import SafetensorError, safe_open
+from torch import Tensor
+
+from rbmkit.storage.atomic import replacing
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "rbmkit"
+
+
+def write(path: str | os.PathLike[str], state: Any) -> None:
+    """Replace ``path`` with a file that holds ``state``. Equal states give equal bytes."""
+    tensors: dict[str, Tensor] = {}
+    document = {"format": FORMAT_VERSION, "state": _pack(state, "", tensors)}
+    document["checksum"] = _checksum(document, tensors)
+    content = safetensors.torch.save(tensors, {_METADATA_KEY: _canonical(document)})
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """The state that ``write`` stored, with its tensors on the CPU."""
+    with Path(path).open("rb") as file:  # Python's own errors name a missing or closed file.
+        start = file.read(4096)
+    try:
+        with safe_open(os.fspath(path), framework="pt") as source:
+            text = (source.metadata() or {}).get(_METADATA_KEY)
+            # Clones outlive the file, which a checkpoint may soon replace.
+            names = source.keys() if text is not None else []
+            tensors = {name: source.get_tensor(name).clone() for name in names}
+    except (SafetensorError, RuntimeError, ValueError, TypeError) as error:
+        is_ours = f'"{_METADATA_KEY}":'.encode() in start
+        raise (_damaged(path) if is_ours else _foreign(path)) from error
+    if text is None:
+        raise _foreign(path)
+    try:
+        document = json.loads(text)
+        version = document["format"]
+        is_newer = version > FORMAT_VERSION
+        if not is_newer:
+            if version < 1 or document.pop("checksum") != _checksum(document, tensors):
+                raise ValueError("The checksum does not match.")
+            return _unpack(document["state"], tensors)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise _damaged(path) from error
+    raise ValueError(
+        f"{path} is in model format {version}, and this rbmkit reads formats up to "
+        f"{FORMAT_VERSION}. Upgrade rbmkit to load it."
+    )
+
+
+def _damaged(path: str | os.PathLike[str]) -> ValueError:
+    return ValueError(
+        f"{path} is damaged: it was cut off or altered after it was saved. "
+        "Copy it again from its source, or fit the model again."
+    )
+
+
+def _foreign(path: str | os.PathLike[str]) -> ValueError:
+    return ValueError(
+        f"{path} is not an rbmkit model file. Give a file written by save() or `rbmkit fit`."
+    )
+
+
+def _canonical(value: Any) -> str:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
+
+
+def _checksum(document: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    digest = hashlib.sha256(_canonical(document).encode())
+    for name, tensor in sorted(tensors.items()):
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        digest.update(_canonical([name, dtype, list(tensor.shape)]).encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _pack(node: Any, place: str, tensors: dict[str, Tensor]) -> Any:
+    """``node`` as JSON, with each array moved to ``tensors`` under its JSON pointer."""
+    if isinstance(node, np.generic):
+        node = node.item()
+    if isinstance(node, float) and not math.isfinite(node):
+        return {"$float": repr(node)}
+    if node is None or isinstance(node, str | int | float):
+        return node
+    if isinstance(node, Tensor):
+        # safetensors refuses tensors that share memory, so each gets its own.
+        tensors[place] = torch.empty(node.shape, dtype=node.dtype).copy_(node.detach())
+        return {"$tensor": place}
+    if isinstance(node, np.ndarray) and node.dtype.kind in "biuf":
+        plain = np.array(node, dtype=node.dtype.newbyteorder("=").str, order="C")
+        _pack(torch.from_numpy(plain), place, tensors)
+        return {"$array": place}
+    if isinstance(node, list | tuple):
+        return [_pack(item, f"{place}/{i}", tensors) for i, item in enumerate(node)]
+    if isinstance(node, dict) and all(isinstance(key, str) for key in node):
+        packed = {}
+        for key, item in node.items():
+            step = key.replace("~", "~0").replace("/", "~1")
+            packed["$" * key.startswith("$") + key] = _pack(item, f"{place}/{step}", tensors)
+        return packed
+    raise TypeError(
+        f"Cannot save the {type(node).__name__} at {place or '/'}: a model file holds dicts with "
+        "text keys, lists, numbers, text, tensors and numeric arrays."
+    )
+
+
+def _unpack(node: Any, tensors: dict[str, Tensor]) -> Any:
+    match node:
+        case {"$float": text}:
+            return float(text)
+        case {"$tensor": name}:
+            return tensors[name]
+        case {"$array": name}:
+            return tensors[name].numpy()
+        case dict():
+            return {key.removeprefix("$"): _unpack(item, tensors) for key, item in node.items()}
+        case list():
+            return [_unpack(item, tensors) for item in node]
+    return node
