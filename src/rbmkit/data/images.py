@@ -1,0 +1,172 @@
+"""Images from a folder of PNG and JPEG files, and the checks on images from anywhere."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps
+
+from rbmkit.exceptions import DataWarning
+
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
+# Pillow reports some broken PNG chunks as a SyntaxError.
+_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+
+
+class ImageFiles(Sequence[NDArray[Any]]):
+    """Images that are decoded each time they are asked for, so that a folder streams.
+
+    ``names`` are their paths below ``folder``. Each is ``[h, w, 3]`` if ``colour``, else
+    ``[h, w]``; uint8, or uint16 for 16-bit grey.
+    """
+
+    def __init__(self, folder: Path, names: list[str], *, colour: bool) -> None:
+        self.folder = folder
+        self.names = names
+        self.colour = colour
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @overload
+    def __getitem__(self, index: int) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, index: slice) -> "ImageFiles": ...
+    def __getitem__(self, index: int | slice) -> "NDArray[Any] | ImageFiles":
+        if isinstance(index, slice):
+            return ImageFiles(self.folder, self.names[index], colour=self.colour)
+        path = self.folder / self.names[index]
+        try:
+            pixels = _decode(path)
+        except _UNREADABLE as error:
+            raise OSError(f"{path} can no longer be read ({error}). Did it change?") from error
+        return np.dstack([pixels] * 3) if self.colour and pixels.ndim == 2 else pixels
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} {'colour' if self.colour else 'grey'} images in {self.folder}>"
+
+
+def read_images(folder: str | os.PathLike[str], *, skip_unreadable: bool = False) -> ImageFiles:
+    """The PNG and JPEG files in ``folder`` and its subfolders, sorted by name; see ``.names``.
+
+    Images are turned upright by their EXIF tag, and transparent ones are laid on white. If any
+    has colour, all come as colour. Every file is tried first, so that one error names all that
+    cannot be read; ``skip_unreadable`` makes it a warning. Hidden files are ignored.
+    """
+    top = Path(folder).expanduser().absolute()
+    if not top.is_dir():
+        raise FileNotFoundError(f"{folder} is not a folder. Pass a folder of PNG or JPEG files.")
+    names, others, faults, colour = [], [], [], False
+    for name in _visible_files(top):
+        if not name.lower().endswith(IMAGE_SUFFIXES):
+            others.append(name)
+            continue
+        try:
+            colour |= _decode(top / name).ndim == 3
+            names.append(name)
+        except Image.UnidentifiedImageError:
+            faults.append(f"\n  {name}: not an image")
+        except _UNREADABLE as error:
+            faults.append(f"\n  {name}: {error}")
+    if faults:
+        listing = f"{len(faults)} of the images in {folder} cannot be read:{''.join(faults)}\n"
+        if not (skip_unreadable and names):
+            raise OSError(listing + "Mend them, or move them out of the folder.")
+        warnings.warn(listing + "They were left out.", DataWarning, stacklevel=2)
+    if not names:
+        raise ValueError(f"{folder} holds no .png, .jpg or .jpeg files. Convert your images.")
+    if others:
+        message = f"Left out of {folder}, as neither PNG nor JPEG: {', '.join(others)}."
+        warnings.warn(message, DataWarning, stacklevel=2)
+    return ImageFiles(top, names, colour=colour)
+
+
+def _visible_files(top: Path) -> list[str]:
+    def refuse(error: OSError) -> None:
+        raise error  # By default, a folder that cannot be listed is passed over in silence.
+
+    names, seen = [], set()
+    for place, folders, files in os.walk(top, onerror=refuse, followlinks=True):
+        seen.add(Path(place).resolve())  # A link may lead back to a folder above it.
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and Path(place, name).resolve() not in seen
+        )
+        below = Path(place).relative_to(top)
+        names += [(below / name).as_posix() for name in files if name[0] != "."]
+    return sorted(names)
+
+
+def _decode(path: Path) -> NDArray[Any]:
+    """Upright, opaque pixels: ``[h, w, 3]`` if the picture has colour, else ``[h, w]``."""
+    # Misnamed files are common. The list keeps out formats that start an outside program.
+    with Image.open(path, formats=["PNG", "JPEG", "WEBP", "GIF", "BMP"]) as file:
+        image = ImageOps.exif_transpose(file)
+    if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip.
+        deep = np.array(image, dtype=np.uint16)
+        if "transparency" in image.info:
+            deep[deep == image.info["transparency"]] = 65535
+        return deep
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    if image.mode in ("1", "L"):
+        return np.array(image.convert("L"))
+    pixels = np.array(image.convert("RGB"))
+    is_grey = all(np.array_equal(pixels[..., 0], pixels[..., channel]) for channel in (1, 2))
+    return pixels[..., 0].copy() if is_grey else pixels
+
+
+def check_images(images: Any) -> Sequence[Any]:
+    """``images`` as something to index by position. Nothing is loaded."""
+    if isinstance(images, str | os.PathLike):
+        raise TypeError(f"Got the path {images}, not images. Open it with rbmkit.read() first.")
+    if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")):
+        raise TypeError(f"Pass an array or a list of images, not a {type(images).__name__}.")
+    if hasattr(images, "iloc") and images.ndim == 1:  # A column of images; its labels may skip.
+        images = list(images)
+    is_ragged = getattr(images, "dtype", None) == np.dtype(object) and images.ndim == 1
+    if hasattr(images, "shape") and not is_ragged and len(images.shape) not in (3, 4):
+        raise ValueError(
+            f"Images must have shape (n, height, width) or (n, height, width, channels), not "
+            f"{tuple(images.shape)}. Reshape flat rows, and put a single image in a list."
+        )
+    if len(images) == 0:
+        raise ValueError("There are no images. Pass at least one.")
+    checked: Sequence[Any] = images
+    return checked
+
+
+def image_name(images: Sequence[Any], index: int) -> str:
+    """What to call an image in a message."""
+    return f"Image {images.names[index] if isinstance(images, ImageFiles) else index}"
+
+
+def image_at(images: Sequence[Any], index: int, min_side: int) -> NDArray[Any]:
+    """One image as finite numbers ``[h, w, channels]``, in its own dtype."""
+    image, name = np.asarray(_true_pixels(images[index])), image_name(images, index)
+    if image.dtype.kind not in "buif":
+        raise TypeError(f"{name} holds {image.dtype} values. Pass pixels, as uint8 or float.")
+    if image.ndim not in (2, 3) or min(image.shape[:2]) < min_side or not image.size:
+        raise ValueError(
+            f"{name} has shape {image.shape}, but must be (height, width) or (height, width, "
+            f"channels) with both sides at least patch_size={min_side}. Put channels last and a "
+            "single image in a list, or lower patch_size."
+        )
+    if image.dtype.kind == "f" and not (np.isfinite(image.min()) and np.isfinite(image.max())):
+        raise ValueError(f"{name} contains NaN or infinity. Fill those pixels in.")
+    return image if image.ndim == 3 else image[..., None]
+
+
+def _true_pixels(image: Any) -> Any:
+    # As an array, a Pillow image with a palette would give indices instead of colours.
+    has_palette = isinstance(image, Image.Image) and image.mode in ("P", "PA")
+    return image.convert("RGB") if has_palette else image
+
+
+def white_level(dtype: np.dtype[Any]) -> float | None:
+    """The value of white, for the types of pixel that imply one."""
+    return {"b1": 1.0, "u1": 255.0, "u2": 65535.0}.get(dtype.str[1:])

@@ -1,0 +1,259 @@
+"""Pooled features of images, from any transformer of their whitened patches."""
+
+import functools
+import itertools
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from rbmkit.data.images import check_images, image_at, image_name, white_level
+from rbmkit.data.patches import CONTRAST_FLOOR, Whitening, normalise_contrast, sample_patches
+from rbmkit.estimators.persistence import Savable, from_state, to_state
+from rbmkit.exceptions import DataWarning
+from rbmkit.kernels.products import matmul
+
+# Patches encoded at once: few enough to stay in cache, enough to repay each call's set-up.
+_BLOCK = 1280
+# Pixels whose range is this many times off the fitted one are taken to be on another scale.
+_SUSPECT_RATIO = 50
+
+
+class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Describe each image by the mean code of its patches in each cell of a grid.
+
+    Patches are contrast-normalised and ZCA-whitened before ``estimator`` sees them. Images are
+    an array ``(n, height, width[, channels])``, or a sequence of images of any sizes.
+
+    Parameters
+    ----------
+    estimator : any scikit-learn transformer. A clone of it is fitted to the patches.
+    patch_size : the side of a patch, in pixels.
+    stride : pixels between the patches that ``transform`` encodes.
+    grid : cells along each side. The output has ``grid**2`` columns for each of the estimator's.
+    both_signs : also encode each whitened patch's negative, which doubles the columns.
+    max_patches : the most patches to fit on, drawn in equal shares from the images.
+    fit_stride : pixels between the patches drawn from. ``patch_size`` makes them disjoint.
+    pixel_range : the distance from black to white in images that are not uint8, uint16 or bool.
+        ``"auto"`` judges it at ``fit``: 1, 255, or else the span of the values and zero.
+    random_state : seeds the draw of patches, and the estimator if it has no seed of its own.
+
+    Attributes
+    ----------
+    estimator_, whitening_, n_channels_, pixel_range_ : what ``fit`` learned.
+    n_codes_ : the number of columns that the estimator gives for a patch.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        patch_size: int = 8,
+        stride: int = 1,
+        grid: int = 3,
+        both_signs: bool = False,
+        max_patches: int = 160_000,
+        fit_stride: int = 1,
+        pixel_range: float | str = "auto",
+        random_state: int | np.random.RandomState | None = None,
+    ) -> None:
+        self.estimator = estimator
+        self.patch_size = patch_size
+        self.stride = stride
+        self.grid = grid
+        self.both_signs = both_signs
+        self.max_patches = max_patches
+        self.fit_stride = fit_stride
+        self.pixel_range = pixel_range
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: object = None) -> Self:
+        """Learn the whitening and the estimator from patches of the images ``X``."""
+        self._check_options()
+        generator = check_random_state(self.random_state)
+        patches, pixel_range = sample_patches(
+            check_images(X),
+            self.patch_size,
+            stride=self.fit_stride,
+            max_patches=self.max_patches,
+            pixel_range=None if self.pixel_range == "auto" else float(self.pixel_range),
+            generator=generator,
+        )
+        patches = normalise_contrast(patches[generator.permutation(len(patches))])
+        whitening = Whitening.fit(patches)
+        patches = whitening.apply(patches)
+        estimator = clone(self.estimator)
+        if self.random_state is not None:
+            for name, value in estimator.get_params().items():
+                if name.rpartition("__")[2] == "random_state" and value is None:
+                    estimator.set_params(**{name: int(generator.randint(2**31))})
+        estimator.fit(patches)
+        self.n_codes_ = int(estimator.transform(patches[:1]).shape[1])
+        self.estimator_, self.whitening_, self.pixel_range_ = estimator, whitening, pixel_range
+        self.n_channels_ = patches.shape[1] // self.patch_size**2
+        return self
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        """A row for each image, ordered by cell (in reading order), then sign, then code.
+
+        Beyond the output, memory holds one image or block of patches at a time.
+        """
+        check_is_fitted(self)
+        self._check_options()
+        if len(self.whitening_.mean) != self.patch_size**2 * self.n_channels_:
+            raise ValueError("patch_size has changed since fit. Fit again.")
+        images = check_images(X)
+        n_signs = 2 if self.both_signs else 1
+        out = np.zeros((len(images), self.grid, self.grid, n_signs, self.n_codes_), np.float32)
+        start = 0
+        with torch.no_grad():
+            for batch in self._batches(images):
+                self._pool_into(torch.from_numpy(out[start : start + len(batch)]), batch)
+                start += len(batch)
+        return out.reshape(len(images), -1)
+
+    def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
+        """Names such as ``row0_col2_rbm7``; that of a negated patch ends in ``_negated``."""
+        check_is_fitted(self)
+        try:
+            codes = list(self.estimator_.get_feature_names_out())
+        except AttributeError:  # A pipeline has the method even when one of its steps lacks it.
+            codes = [f"{type(self.estimator_).__name__.lower()}{i}" for i in range(self.n_codes_)]
+        signs = ["", "_negated"] if self.both_signs else [""]
+        parts = itertools.product(range(self.grid), range(self.grid), signs, codes)
+        return np.array([f"row{i}_col{j}_{code}{sign}" for i, j, sign, code in parts], object)
+
+    def _check_options(self) -> None:
+        if not all(hasattr(self.estimator, name) for name in ("fit", "transform", "get_params")):
+            raise TypeError(
+                f"estimator must be a transformer, such as RBM(256): {self.estimator!r}"
+            )
+        for name in ("patch_size", "stride", "grid", "max_patches", "fit_stride"):
+            value, least = getattr(self, name), 2 if name in ("patch_size", "max_patches") else 1
+            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+                raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+        if not isinstance(self.both_signs, bool | np.bool_):
+            raise ValueError(f"both_signs must be True or False, not {self.both_signs!r}.")
+        given: object = self.pixel_range
+        if given != "auto" and not (isinstance(given, Real) and 0 < float(given) < math.inf):
+            raise ValueError(f"pixel_range must be 'auto' or a positive number, not {given!r}.")
+
+    def _n_positions(self, side: int) -> int:
+        return (side - self.patch_size) // self.stride + 1
+
+    def _batches(self, images: Sequence[Any]) -> Iterator[NDArray[Any]]:
+        """Runs of like images ``[n, h, w, channels]`` that fill at most a block, or one image."""
+        for (shape, _), run in itertools.groupby(
+            self._checked(images), lambda image: (image.shape, image.dtype)
+        ):
+            n = max(1, _BLOCK // (self._n_positions(shape[0]) * self._n_positions(shape[1])))
+            while batch := list(itertools.islice(run, n)):
+                yield np.stack(batch) if len(batch) > 1 else batch[0][None]
+
+    def _checked(self, images: Sequence[Any]) -> Iterator[NDArray[Any]]:
+        widest = 0.0
+        for index in range(len(images)):
+            image = image_at(images, index, self.patch_size)
+            if image.shape[-1] not in (1, self.n_channels_):
+                raise ValueError(
+                    f"{image_name(images, index)} has {image.shape[-1]} channels, but the model "
+                    f"was fitted on {self.n_channels_}. Convert it, with channels last."
+                )
+            if white_level(image.dtype) is None:
+                widest = max(widest, float(image.max()), -float(image.min()))
+            yield image
+        if widest and not 1 / _SUSPECT_RATIO < widest / self.pixel_range_ < _SUSPECT_RATIO:
+            warnings.warn(
+                f"These pixels reach {widest:g}, but the model expects a range of "
+                f"{self.pixel_range_:g}. Rescale them, pass uint8, or fit with pixel_range=.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def _pool_into(self, out: Tensor, batch: NDArray[Any]) -> None:
+        """Add up ``out[n, grid, grid, signs, codes]``, a tile of positions at a time."""
+        down, across = (self._n_positions(side) for side in batch.shape[1:3])
+        tile_width = min(across, _BLOCK)
+        tile_height = _BLOCK // tile_width
+        for top, left in itertools.product(
+            range(0, down, tile_height), range(0, across, tile_width)
+        ):
+            height, width = min(tile_height, down - top), min(tile_width, across - left)
+            whitened = self._whitened(batch[:, self._span(top, height), self._span(left, width)])
+            by_row = _cell_weights(down, self.grid)[:, top : top + height]
+            by_column = _cell_weights(across, self.grid)[:, left : left + width]
+            for sign, rows in enumerate((whitened, -whitened) if self.both_signs else (whitened,)):
+                codes = self._encode(rows)
+                bands = by_row.to(codes) @ codes.reshape(len(batch), height, -1)
+                cells = by_column.to(codes) @ bands.view(len(batch), self.grid, width, -1)
+                out[:, :, :, sign].add_(cells.cpu())
+
+    def _span(self, first: int, count: int) -> slice:
+        """The pixels under ``count`` positions along one side."""
+        return slice(first * self.stride, (first + count - 1) * self.stride + self.patch_size)
+
+    def _whitened(self, tile: NDArray[Any]) -> Tensor:
+        pixels = np.empty((*tile.shape[:3], self.n_channels_), np.float32)
+        scale = 255 / (white_level(tile.dtype) or self.pixel_range_)
+        np.multiply(tile, scale, out=pixels, dtype=np.float32)
+        size, step, channels = self.patch_size, self.stride, self.n_channels_
+        lines = torch.from_numpy(pixels).flatten(2).unfold(2, size * channels, step * channels)
+        patches = lines.unfold(1, size, step).transpose(3, 4).reshape(-1, size * size * channels)
+        # Layer normalisation is contrast normalisation in one pass, and its bias centres.
+        shift = torch.from_numpy(-self.whitening_.mean)
+        centred = torch.layer_norm(
+            patches, shift.shape, torch.ones_like(shift), shift, CONTRAST_FLOOR
+        )
+        return matmul(centred, torch.from_numpy(self.whitening_.matrix))
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        if hasattr(self.estimator_, "_transform_tensor"):
+            encoded: Tensor = self.estimator_._transform_tensor(rows)
+            return encoded
+        codes = self.estimator_.transform(rows.numpy())
+        dense = codes.toarray() if sparse.issparse(codes) else codes
+        return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {
+            "estimator": to_state(self.estimator_),
+            "whitening": dict(vars(self.whitening_)),
+            "pixel_range": self.pixel_range_,
+            "n_channels": self.n_channels_,
+            "n_codes": self.n_codes_,
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.estimator_ = from_state(state["estimator"])
+        self.whitening_ = Whitening(**state["whitening"])
+        self.pixel_range_ = state["pixel_range"]
+        self.n_channels_, self.n_codes_ = state["n_channels"], state["n_codes"]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags
+
+
+@functools.lru_cache(maxsize=16)
+def _cell_weights(n_positions: int, grid: int) -> Tensor:
+    """``[grid, n_positions]``, whose rows average a cell each. Too few positions are shared."""
+    weights = np.zeros((grid, n_positions), np.float32)
+    edges = [round(cell * n_positions / grid) for cell in range(grid + 1)]
+    for cell, (start, stop) in enumerate(itertools.pairwise(edges)):
+        if n_positions < grid:
+            start = (2 * cell + 1) * n_positions // (2 * grid)
+            stop = start + 1
+        weights[cell, start:stop] = 1 / (stop - start)
+    return torch.from_numpy(weights)
