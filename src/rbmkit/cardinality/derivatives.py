@@ -1,0 +1,213 @@
+"""Autograd for an exponential family: log Z gives the means, and the means give the covariance.
+
+The natural parameters are the logits and, where there is one, the log-potential. Their means are
+the marginals and the count's distribution.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmkit.cardinality.operation import evaluate
+from rbmkit.kernels.cardinality import portable
+
+# Balances the truncation and rounding errors of a central difference in float64.
+_DIFFERENCE_STEP = 1e-5
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything about a call that is not a tensor."""
+
+    min_count: int
+    k: int
+    validate: bool
+    finite_difference: bool = False
+    counts_only: bool = False
+
+
+def _run(name: str, settings: Settings, logits: Tensor, potential: Any, *extras: Any) -> Any:
+    present = [extra for extra in extras if extra is not None]
+    return evaluate(
+        name, logits, potential, present, settings.min_count, settings.k, settings.validate
+    )
+
+
+def _pair(results: Any) -> Any:
+    return results[0], results[1] if len(results) > 1 else None
+
+
+def _remember(ctx: Any, inputs: Any, _output: Any) -> None:
+    settings, *tensors = inputs
+    ctx.settings = Settings(settings.min_count, settings.k, False, settings.finite_difference)
+    ctx.counts_only = settings.counts_only
+    ctx.save_for_backward(*tensors)
+    if not torch.compiler.is_compiling():
+        ctx.save_for_forward(*tensors)
+
+
+def _mapped(function: Any, info: Any, axes: Any, settings: Settings, *tensors: Any) -> Any:
+    """The vmap rule: the mapped axis is one more batch axis."""
+    batched = [
+        tensor.movedim(axis, 0)
+        if axis is not None
+        else (None if tensor is None else tensor.expand(info.batch_size, *tensor.shape))
+        for tensor, axis in zip(tensors, axes[1:], strict=True)
+    ]
+    results = function(settings, *batched)
+    if isinstance(results, Tensor):
+        return results, 0
+    return results, tuple(None if result is None else 0 for result in results)
+
+
+class _LogPartition(torch.autograd.Function):
+    setup_context = staticmethod(_remember)
+
+    @staticmethod
+    def forward(settings: Settings, logits: Tensor, potential: Any) -> Any:
+        return _run("log_partition", settings, logits, potential)[0]
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Any:
+        units, counts = means(ctx.settings, *ctx.saved_tensors)
+        weight = gradient[..., None]
+        return None, weight * units, None if counts is None else weight * counts
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *arguments: Any) -> Any:
+        return _mapped(log_partition, info, axes, *arguments)
+
+
+class _Means(torch.autograd.Function):
+    setup_context = staticmethod(_remember)
+
+    @staticmethod
+    def forward(settings: Settings, logits: Tensor, potential: Any) -> Any:
+        name = "counts" if settings.counts_only else "marginals"
+        return _pair(_run(name, settings, logits, potential))
+
+    @staticmethod
+    def backward(ctx: Any, unit_vector: Tensor, count_vector: Any) -> Any:
+        logits, potential = ctx.saved_tensors
+        unit_vector = torch.zeros_like(logits) if ctx.counts_only else unit_vector
+        # The covariance is symmetric, so the backward pass is a directional derivative.
+        derivative = _central_difference if ctx.settings.finite_difference else _covariance
+        return None, *derivative(ctx.settings, logits, potential, unit_vector, count_vector)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *arguments: Any) -> Any:
+        return _mapped(means, info, axes, *arguments)
+
+
+class _Covariance(torch.autograd.Function):
+    setup_context = staticmethod(_remember)
+
+    @staticmethod
+    def forward(settings: Settings, logits: Tensor, potential: Any, units: Any, counts: Any) -> Any:
+        return _pair(_run("covariance", settings, logits, potential, units, counts))
+
+    @staticmethod
+    def backward(ctx: Any, units: Tensor, counts: Any) -> Any:
+        logits, potential, *vectors = ctx.saved_tensors
+        third = _third_derivative(ctx.settings, logits, potential, vectors, (units, counts))
+        return None, *third, *_covariance(ctx.settings, logits, potential, units, counts)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *arguments: Any) -> Any:
+        return _mapped(_covariance, info, axes, *arguments)
+
+
+class _Sample(torch.autograd.Function):
+    """A Function only for its vmap rule: its inputs come detached."""
+
+    @staticmethod
+    def forward(settings: Settings, logits: Tensor, potential: Any, counters: Tensor) -> Any:
+        return _run("sample", settings, logits, potential, counters)[0]
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        ctx.mark_non_differentiable(output)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, *arguments: Any) -> Any:
+        return _mapped(sample, info, axes, *arguments)
+
+
+# torch.compile refuses a Function that has a forward-mode rule, so only these subclasses have one.
+class _EagerLogPartition(_LogPartition):
+    @staticmethod
+    def jvp(ctx: Any, _settings: None, *tangents: Any) -> Any:
+        pairs = zip(means(ctx.settings, *ctx.saved_tensors), tangents, strict=True)
+        return sum((mean * tangent).sum(-1) for mean, tangent in pairs if mean is not None)
+
+
+class _EagerMeans(_Means):
+    @staticmethod
+    def jvp(ctx: Any, _settings: None, *tangents: Any) -> Any:
+        units, counts = _covariance(ctx.settings, *ctx.saved_tensors, *tangents)
+        return units.new_empty(*units.shape[:-1], 0) if ctx.counts_only else units, counts
+
+
+def _central_difference(
+    settings: Settings, logits: Tensor, potential: Any, units: Tensor, counts: Any
+) -> Any:
+    """Eq. 14 of Swersky et al., in float64 so that large logits do not swallow the step."""
+    largest = units.abs().amax(-1, keepdim=True).double()
+    step = _DIFFERENCE_STEP / torch.where(largest > 0, largest, 1.0)
+    exact = replace(settings, finite_difference=False)
+    above = means(exact, logits + step * units, potential)
+    below = means(exact, logits - step * units, potential)
+    return tuple(
+        None if high is None else ((high - low) / (2 * step)).to(logits.dtype)
+        for high, low in zip(above, below, strict=True)
+    )
+
+
+def _third_derivative(
+    settings: Settings, logits: Tensor, potential: Any, first: Any, second: Any
+) -> Any:
+    """The gradient of first·Cov·second. It is rarely wanted, so autograd does it in plain torch."""
+    if logits.numel() == 0:
+        return None, None
+
+    def rows(tensor: Tensor) -> Tensor:
+        return tensor.reshape(-1, tensor.shape[-1])
+
+    def under_limits(x: Tensor) -> Tensor:
+        product = portable.covariance_product(
+            rows(x), settings.min_count, settings.k, rows(first[0])
+        )
+        return (product * rows(second[0])).sum()
+
+    def under_potential(*parameters: Tensor) -> Tensor:
+        units, counts = portable.chain_covariance_product(*map(rows, (*parameters, *first)))
+        return (units * rows(second[0])).sum() + (counts * rows(second[1])).sum()
+
+    if potential is None:
+        return torch.func.grad(under_limits)(logits), None
+    return torch.func.grad(under_potential, argnums=(0, 1))(logits, potential)
+
+
+def _covariance(settings: Settings, *tensors: Any) -> Any:
+    return _Covariance.apply(settings, *tensors)
+
+
+def log_partition(settings: Settings, logits: Tensor, potential: Tensor | None) -> Tensor:
+    function = _LogPartition if torch.compiler.is_compiling() else _EagerLogPartition
+    result: Tensor = function.apply(settings, logits, potential)
+    return result
+
+
+def means(settings: Settings, logits: Tensor, potential: Tensor | None) -> tuple[Tensor, Any]:
+    """The marginals, and P(c) under a potential or else None."""
+    function = _Means if torch.compiler.is_compiling() else _EagerMeans
+    units, counts = function.apply(settings, logits, potential)
+    return units, counts
+
+
+def sample(settings: Settings, logits: Tensor, potential: Any, counters: Tensor) -> Tensor:
+    potential = None if potential is None else potential.detach()
+    result: Tensor = _Sample.apply(settings, logits.detach(), potential, counters)
+    return result
