@@ -16,6 +16,7 @@ Selection: TypeAlias = slice | Array
 
 CHUNK_CELLS = 1 << 21
 NUMBER_KINDS = "biuf"
+MAX_EXACT_INTEGER = 2**53  # Past this, float64 rounds integers.
 _TRUTH = {"true": 1, "false": 0}
 _DATES = (
     datetime.date,
@@ -31,6 +32,15 @@ def spans(n_rows: int, row_cells: int, max_rows: int | None = None) -> Iterator[
     """Runs of rows, in order, with about ``CHUNK_CELLS`` cells in each."""
     step = max(1, min(CHUNK_CELLS // max(row_cells, 1), max_rows or n_rows))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def as_indices(rows: Any, n_rows: int) -> Array:
+    """Row numbers or a mask, read as NumPy reads them, as int64 numbers from 0."""
+    rows = np.asarray(rows)
+    indices = np.flatnonzero(rows) if rows.dtype.kind == "b" else rows.astype(np.int64)
+    if len(indices) and not (indices.min() >= 0 and indices.max() < n_rows):
+        return np.arange(n_rows)[indices]
+    return indices
 
 
 def column_title(names: Sequence[Name] | None, column: int) -> str:
@@ -132,7 +142,7 @@ def parse_number(cell: Any) -> int | float | None:
         number = float(cell)
     except (TypeError, ValueError):
         return None
-    return int(number) if number.is_integer() else number
+    return int(number) if number.is_integer() and abs(number) < 2**63 else number
 
 
 def as_numbers(chunk: Any, columns: Array, origin: Origin) -> Any:

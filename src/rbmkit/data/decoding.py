@@ -12,7 +12,7 @@ from rbmkit.data.columns import BERNOULLI, CATEGORICAL, Columns
 
 @dataclass
 class Decoded:
-    """Rows in the user's terms: ``numbers`` (n_rows, n_columns), except where ``labels`` has them."""
+    """Rows in the user's terms: a column is in ``labels``, or else in ``numbers``."""
 
     numbers: Array
     labels: dict[int, Array]
@@ -93,7 +93,7 @@ def _cast(values: Array, name: str, *, is_exact: bool) -> Any:
         values = values > 0.5
     elif values.dtype.kind == "f":
         limits = np.iinfo(plain)
-        values = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(plain)
+        values = np.rint(values).clip(limits.min, np.nextafter(limits.max + 1.0, 0)).astype(plain)
     else:
         values = values.astype(plain)
     return values if plain is dtype else pd.array(values, dtype=dtype)

@@ -44,10 +44,7 @@ def infer_columns(table: Table, visible: Any, weights: Array | None, scale_group
     columns.is_nonnegative = is_gaussian & (ranges.low >= 0)
     columns.is_whole = is_gaussian & ~ranges.has_fraction & ~np.isnan(ranges.low)
     _standardise(columns, table, ranges, weights, scale_groups)
-    for column, labels in columns.labels.items():
-        if columns.is_number_pair(column):
-            low, high = np.array(labels, np.float64)
-            columns.shift[column], columns.scale[column] = low, (high - low) or 1.0
+    _scale_pairs(columns, table, ranges)
     return columns
 
 
@@ -105,14 +102,17 @@ def _type_together(columns: Columns, ranges: Ranges, chosen: Array, request: int
         return True
     is_faint = request == _AUTO and 0 < ends[-1] < _FAINTEST_GREY
     if ends[0] >= 0 and ends[-1] <= 1 and not is_faint:
-        columns.is_grey[chosen] = ranges.has_fraction[chosen].any()
+        is_float = np.array(["float" in dtype.lower() for dtype in columns.dtypes])
+        has_fraction = ranges.has_fraction[chosen]
+        columns.is_grey[chosen] = has_fraction | (is_float[chosen] & has_fraction.any())
         return True
     varies = (ranges.low[chosen] < ranges.high[chosen]).any()
     if len(ends) != 2 or ranges.has_third_value[chosen].any():
         return False
     if columns.names is not None and request == _AUTO and not varies:
         return False
-    columns.labels |= dict.fromkeys(chosen.tolist(), [plain_label(end) for end in ends])
+    labels = [plain_label(end) for end in ends]
+    columns.labels |= {column: labels.copy() for column in chosen.tolist()}
     return True
 
 
@@ -132,6 +132,16 @@ def _type_apart(columns: Columns, ranges: Ranges, chosen: Array, request: int) -
             f'{ranges.high[rest[0]]:g}. Scale it to [0, 1], or use visible="gaussian".'
         )
     columns.kind[rest] = GAUSSIAN
+
+
+def _scale_pairs(columns: Columns, table: Table, ranges: Ranges) -> None:
+    is_rounded = np.maximum(-ranges.low, ranges.high) > cells.MAX_EXACT_INTEGER
+    exact = collect_labels(table, np.flatnonzero(is_rounded & (columns.kind == BERNOULLI)))
+    columns.labels |= {column: labels for column, labels in exact.items() if len(labels) == 2}
+    for column, labels in columns.labels.items():
+        if columns.is_number_pair(column):
+            low, high = np.array(labels, np.float64)
+            columns.shift[column], columns.scale[column] = low, (high - low) or 1.0
 
 
 def _standardise(

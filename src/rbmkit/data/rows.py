@@ -129,7 +129,7 @@ class Rows:
 
     def subset(self, indices: Any) -> "Rows":
         """Some of the rows, sharing their storage, with their weights scaled to mean 1 again."""
-        indices = np.array(np.asarray(indices), np.int64)
+        indices = cells.as_indices(indices, len(self))
         subset = copy.copy(self)
         weights = None if self._weights is None or not len(indices) else self._weights[indices]
         subset._select(indices if self._members is None else self._members[indices], weights)
@@ -147,8 +147,8 @@ class Rows:
         A unit with none gets those of a fair coin, a standard normal or a uniform category.
         """
         encoding, moments = self._source.encoding, Moments(self.width)
-        for span, block, is_raw in self._blocks():
-            weights = None if self._weights is None else self._weights[span]
+        for positions, block, is_raw in self._blocks():
+            weights = None if self._weights is None else self._weights[positions]
             if is_raw:
                 raw = Moments(self.width)
                 raw.add(block, weights)
@@ -164,20 +164,28 @@ class Rows:
         mean[is_seen], variance[is_seen] = moments.mean[is_seen], moments.variance[is_seen]
         return torch.from_numpy(mean), torch.from_numpy(variance)
 
-    def _in_table(self, span: slice) -> Selection:
-        return span if self._members is None else self._members[span]
-
-    def _blocks(self) -> Iterator[tuple[slice, Any, bool]]:
-        """Every row, as arrays of units or, where it will do, as raw CSR (flagged true)."""
+    def _blocks(self) -> Iterator[tuple[Selection, Any, bool]]:
+        """Positions with their rows: units or, where it will do, raw CSR (flagged true)."""
         source, table = self._source, self._source.table
         source.settle()
+        # A shuffled subset is read in the order of storage, which a file needs.
+        order = None if self._members is None else np.argsort(self._members)
+
+        def locate(span: slice) -> tuple[Selection, Selection]:
+            positions = span if order is None else order[span]
+            return positions, self._in_table(positions)
+
         row_cells = table.data.nnz // table.n_rows + 1 if table.is_sparse else self.width
         for span in cells.spans(len(self), row_cells):
             if table.is_sparse:
-                chunk = table.take(self._in_table(span))
+                positions, rows = locate(span)
+                chunk = table.take(rows)
                 if source.encoding.is_affine_on(chunk):
-                    yield span, chunk, True
+                    yield positions, chunk, True
                     continue
             for part in cells.spans(span.stop - span.start, self.width):
-                rows = slice(span.start + part.start, span.start + part.stop)
-                yield rows, tensor_values(source.take(self._in_table(rows))), False
+                positions, rows = locate(slice(span.start + part.start, span.start + part.stop))
+                yield positions, tensor_values(source.take(rows)), False
+
+    def _in_table(self, positions: Selection) -> Selection:
+        return positions if self._members is None else self._members[positions]

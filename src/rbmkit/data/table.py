@@ -41,7 +41,7 @@ class Table:
         making a table costs no pass over its numbers.
         """
         if not isinstance(rows, slice):
-            rows = np.asarray(rows, dtype=np.int64)
+            rows = cells.as_indices(rows, self.n_rows)
         elif rows.step not in (None, 1) or (rows.start or 0) < 0:
             rows = np.arange(*rows.indices(self.n_rows))
         chunk = self._read(rows)
@@ -157,7 +157,7 @@ class _FrameTable(Table):
             if self._is_uniform:
                 return part.to_numpy()
             chunk = part.to_numpy(dtype=np.float64, na_value=np.nan)
-            if not (np.abs(chunk) > 2**53).any():  # Past this, float64 would round integers.
+            if not (np.abs(chunk) > cells.MAX_EXACT_INTEGER).any():
                 return chunk
         return _plain(part.astype(object).to_numpy())
 

@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") ->
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError) as error:
         raise ValueError(
-            f'Cannot load {path} onto device {str(device)!r}, which torch cannot use here. Try "cpu".'
+            f'Cannot load {path} onto {str(device)!r}: torch has no such device here. Try "cpu".'
         ) from error
     state = model_file.read(path)
     try:
