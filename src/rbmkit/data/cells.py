@@ -74,7 +74,7 @@ class Origin:
 
 def first(mask: Array) -> tuple[int, int]:
     """The row and column of the first true cell."""
-    return divmod(int(mask.argmax()), mask.shape[1])
+    return divmod(int(mask.argmax()), int(mask.shape[1]))
 
 
 def stored_place(chunk: Any, entry: int) -> tuple[int, int]:

@@ -44,7 +44,8 @@ class Columns:
     def binary(cls, names: list[Name] | None, dtypes: list[str]) -> "Columns":
         """Columns of 0 and 1."""
         arrays: dict[str, Any] = {key: np.zeros(len(dtypes), to) for key, to in _ARRAYS.items()}
-        return cls(names, dtypes, **arrays | {"scale": np.ones(len(dtypes))})
+        arrays["scale"] += 1
+        return cls(names, dtypes, **arrays)
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else str(self.names[column])

@@ -27,10 +27,10 @@ class Ranges:
 
 def _range(chunk: Array) -> tuple[Array, Array, Array, Array]:
     low, high = np.fmin.reduce(chunk), np.fmax.reduce(chunk)
-    third = ((chunk > low) & (chunk < high)).any(axis=0)
+    third = np.logical_or.reduce((chunk > low) & (chunk < high))
     if chunk.dtype.kind != "f":
         return low, high, third, np.zeros_like(third)
-    return low, high, third, (np.floor(chunk) < chunk).any(axis=0)
+    return low, high, third, np.logical_or.reduce(np.floor(chunk) < chunk)
 
 
 def _sparse_range(chunk: Any) -> tuple[Array, Array, Array, Array]:

@@ -61,8 +61,9 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") ->
 
 def to_state(estimator: Any) -> dict[str, Any]:
     """An estimator's class name, constructor arguments and fitted state (``None`` if unfitted)."""
-    name = type(estimator).__name__
-    if _public_class(name) is not type(estimator):
+    given: type = type(estimator)
+    name = given.__name__
+    if _public_class(name) is not given:
         raise TypeError(
             f"Cannot save a {name}: a model file holds only rbmkit's own estimators. "
             "Use pickle or joblib for other classes and for subclasses."
