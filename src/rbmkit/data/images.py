@@ -123,7 +123,7 @@ def _decode(path: Path) -> NDArray[Any]:
 def check_images(images: Any) -> Sequence[Any]:
     """``images`` as something to index by position. Nothing is loaded."""
     if isinstance(images, str | os.PathLike):
-        raise TypeError(f"Got the path {images}, not images. Open it with rbmkit.read() first.")
+        raise TypeError(f"Got the path {images}, not images. Open it with read_images first.")
     if not (hasattr(images, "__len__") and hasattr(images, "__getitem__")):
         raise TypeError(f"Pass an array or a list of images, not a {type(images).__name__}.")
     if hasattr(images, "iloc") and images.ndim == 1:  # A column of images; its labels may skip.
