@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.jit import helper, prange, threaded
-from rbmkit.kernels.random import uniform_at
+from rbmkit.kernels.jit import helper, prange, scalar, threaded
+from rbmkit.kernels.random import u64, uniform_at
 
 # Logits further apart than this overflow the ratios, and take the slow pass in logarithms.
 _MAX_SPREAD = 600.0
@@ -20,26 +20,39 @@ _SATURATED = 40.0
 
 
 @helper
-def _ratio_step(weight: float, before: Any, after: Any, take: Any) -> None:
-    # A state holds ρ_c + w in its first row and ρ_(c-1) / (ρ_(c-1) + w) in its second. Their
-    # product is the next ρ_c.
-    for c in range(len(take)):
-        ratio = before[0, c] * before[1, c]
-        inverse = 1.0 / (ratio + weight)
-        after[0, c], after[1, c + 1] = ratio + weight, ratio * inverse
-        take[c] = weight * inverse
+def _forward_in_ratios(logits: Any, largest: float, take: Any, log_ratios: Any) -> None:
+    # A step leaves ρ_c + w and ρ_(c-1) / (ρ_(c-1) + w), whose product is the next ρ_c.
+    top = len(log_ratios)
+    sums, keeps, next_keeps = np.zeros(top), np.ones(top + 1), np.ones(top + 1)
+    for j in range(len(logits)):
+        if logits[j] == -math.inf:
+            continue
+        weight, row = math.exp(logits[j] - largest), u64(j if len(take) > 1 else 0)
+        for c in range(top):
+            ratio = sums[c] * keeps[c]
+            inverse = 1.0 / (ratio + weight)
+            sums[c], next_keeps[c + 1] = ratio + weight, ratio * inverse
+            take[row, c] = weight * inverse
+        keeps, next_keeps = next_keeps, keeps
+    for c in range(top):
+        log_ratios[c] = math.log(sums[c] * keeps[c]) + largest
 
 
 @helper
-def _log_step(logit: float, log_ratios: Any, take: Any) -> None:
-    log_keep = 0.0
-    for c in range(len(take)):
-        gap = log_ratios[c] - logit
-        odds = math.exp(-abs(gap)) if abs(gap) < _SATURATED else 0.0
-        excess = math.log1p(odds) if odds else 0.0
-        take[c] = (odds if gap > 0 else 1.0) / (1.0 + odds)
-        log_ratios[c] = (log_ratios[c] if gap > 0 else logit) + excess + log_keep
-        log_keep = (0.0 if gap > 0 else gap) - excess
+def _forward_in_logs(logits: Any, take: Any, log_ratios: Any) -> None:
+    for c in range(len(log_ratios)):
+        log_ratios[c] = -math.inf
+    for j in range(len(logits)):
+        if logits[j] == -math.inf:
+            continue
+        log_keep, row = 0.0, j if len(take) > 1 else 0
+        for c in range(len(log_ratios)):
+            gap = log_ratios[c] - logits[j]
+            odds = 0.0 if abs(gap) > _SATURATED else math.exp(-abs(gap))
+            excess = math.log1p(odds) if odds else 0.0
+            take[row, c] = (odds if gap > 0 else 1.0) / (1.0 + odds)
+            log_ratios[c] = (log_ratios[c] if gap > 0 else logits[j]) + excess + log_keep
+            log_keep = (0.0 if gap > 0 else gap) - excess
 
 
 @helper
@@ -51,29 +64,19 @@ def _forward(logits: Any, log_potential: Any, n_kept: int) -> Any:
     for j in range(len(logits)):
         smallest = logits[j] if -math.inf < logits[j] < smallest else smallest
         largest = logits[j] if logits[j] > largest else largest
-    in_range = largest - smallest < _MAX_SPREAD
-    before, after = np.zeros((2, top + 1)), np.zeros((2, top + 1))
-    before[1, 0], after[1, 0] = 1.0, 1.0
-    for c in range(top):
-        log_ratios[c] = -math.inf
-    for j in range(len(logits)):
-        logit, row = np.float64(logits[j]), take[j if n_kept > 1 else 0]
-        if logit == -math.inf:
+        if logits[j] == -math.inf and j < n_kept:
             for c in range(top):
-                row[c] = 0.0
-        elif in_range:
-            _ratio_step(math.exp(logit - largest), before, after, row)
-            before, after = after, before
-        else:
-            _log_step(logit, log_ratios, row)
+                take[j, c] = 0.0
+    if largest - smallest < _MAX_SPREAD:
+        _forward_in_ratios(logits, largest, take, log_ratios)
+    else:
+        _forward_in_logs(logits, take, log_ratios)
 
     posterior, log_weight, peak = np.empty(top + 1), 0.0, -math.inf
     for c in range(top + 1):
         posterior[c] = log_weight + log_potential[c]
         peak = posterior[c] if posterior[c] > peak else peak
-        if c < top:
-            ratio = before[0, c] * before[1, c]
-            log_weight += math.log(ratio) + largest if in_range else log_ratios[c]
+        log_weight += log_ratios[c] if c < top else 0.0
     total = 0.0
     for c in range(top + 1):
         posterior[c] = math.exp(posterior[c] - peak)
@@ -83,18 +86,11 @@ def _forward(logits: Any, log_potential: Any, n_kept: int) -> Any:
     return take, posterior, peak + math.log(total)
 
 
-@helper
-def _step_back(take: Any, mass: Any, out: Any) -> float:
-    """Remove a unit from a measure over counts. Returns the mass in which the unit was on."""
-    total = 0.0
-    out[0] = mass[0]
-    for c in range(len(take)):
-        out[c + 1] = mass[c + 1] - mass[c + 1] * take[c]
-    for c in range(len(take)):
-        moved = mass[c + 1] * take[c]
-        out[c] += moved
-        total += moved
-    return total
+@scalar
+def _shift_down(moved: Any, mass: Any) -> None:
+    """Take a unit away: the mass in which it was on falls by one count."""
+    for c in range(len(mass)):
+        mass[c] += moved[c + 1] - moved[c]
 
 
 @helper
@@ -102,11 +98,14 @@ def _moments_row(logits: Any, log_potential: Any, marginals: Any, counts: Any) -
     take, mass, log_partition = _forward(logits, log_potential, len(marginals) or 1)
     for c in range(len(mass)):
         counts[c] = mass[c]
-    spare = np.empty(len(mass))
+    moved = np.zeros(len(mass) + 1)
     for j in range(len(marginals) - 1, -1, -1):
-        marginal = _step_back(take[j], mass, spare)
+        marginal = 0.0
+        for c in range(len(mass) - 1):
+            moved[c + 1] = mass[c + 1] * take[u64(j), c]
+            marginal += moved[c + 1]
         marginals[j] = 1.0 if marginal > 1.0 else marginal
-        mass, spare = spare, mass
+        _shift_down(moved, mass)
     return log_partition
 
 
@@ -126,20 +125,18 @@ def _covariance_row(
     mean_score = 0.0
     for c in range(top + 1):
         mean_score += mass[c] * (score[c] + count_vector[c])
-    tangent, spare = np.empty(top + 1), np.empty(top + 1)
+    tangent, moved, moved_tangent = np.empty(top + 1), np.zeros(top + 2), np.zeros(top + 2)
     for c in range(top + 1):
         counts[c] = tangent[c] = mass[c] * (score[c] + count_vector[c] - mean_score)
     for j in range(len(logits) - 1, -1, -1):
-        total = _step_back(take[j], tangent, spare)
-        tangent, spare = spare, tangent
+        total = 0.0
         for c in range(top):
-            moved = mass[c + 1] * take_tangent[j, c]
-            tangent[c] += moved
-            tangent[c + 1] -= moved
-            total += moved
+            moved[c + 1] = mass[c + 1] * take[j, c]
+            moved_tangent[c + 1] = tangent[c + 1] * take[j, c] + mass[c + 1] * take_tangent[j, c]
+            total += moved_tangent[c + 1]
         units[j] = total
-        _step_back(take[j], mass, spare)
-        mass, spare = spare, mass
+        _shift_down(moved, mass)
+        _shift_down(moved_tangent, tangent)
 
 
 @helper

@@ -18,20 +18,8 @@ from rbmkit.kernels.cardinality.spectrum import (
     VERSINE,
     count_spectrum,
 )
-from rbmkit.kernels.cardinality.tilt import log_scale, solve_tilt
+from rbmkit.kernels.cardinality.tilt import log_scale, padded, solve_tilt
 from rbmkit.kernels.jit import helper, prange, scalar, threaded
-
-
-@helper
-def _analyse(logits: Any, min_count: int, k: int) -> Any:
-    p, q = np.empty(len(logits), logits.dtype), np.empty(len(logits), logits.dtype)
-    tilt = solve_tilt(logits, min_count, k, p, q)
-    if math.isnan(tilt.mean):
-        for j in range(len(p)):
-            p[j] = math.nan
-        return p, q, tilt, np.empty((4, 0), logits.dtype), math.nan
-    spectrum, partition = count_spectrum(p, q, tilt, min_count, k)
-    return p, q, tilt, spectrum, partition
 
 
 @scalar
@@ -65,63 +53,93 @@ def _shifts(p: Any, q: Any, spectrum: Any, out: Any) -> None:
 
 
 @helper
-def _marginals_row(logits: Any, min_count: int, k: int, out: Any) -> None:
-    p, q, _, spectrum, _ = _analyse(logits, min_count, k)
-    zero, one = p.dtype.type(0), p.dtype.type(1)
-    _shifts(p, q, spectrum, out)
-    for j in range(len(p)):
-        marginal = p[j] + out[j]
-        out[j] = zero if marginal < zero else (one if marginal > one else marginal)
+def _moments_row(row: Any, min_count: int, k: int, marginals: Any) -> float:
+    """Fill ``marginals``, or return log Z if it is empty. One kernel for both compiles sooner."""
+    logits = padded(row)
+    p, q = np.empty(len(logits), row.dtype), np.empty(len(logits), row.dtype)
+    tilt = solve_tilt(logits, len(row), min_count, k, p, q)
+    spectrum, partition = count_spectrum(p, q, tilt, len(row), min_count, k)
+    if len(marginals) == 0:
+        return log_scale(logits, tilt) + math.log(partition)
+    shifts, zero, one = logits, p.dtype.type(0), p.dtype.type(1)
+    _shifts(p, q, spectrum, shifts)
+    zero_or_nan = p.dtype.type(0 * partition)
+    for j in range(len(marginals)):
+        marginal = p[j] + shifts[j] + zero_or_nan
+        marginals[j] = zero if marginal < zero else (one if marginal > one else marginal)
+    return math.nan
+
+
+@scalar
+def _sizes(spread: Any, first: Any, second: Any, one: Any) -> Any:
+    """pq / (1 - 2pq (1 - cos θ)) at two frequencies, with one division."""
+    below_first, below_second = one - (first + first) * spread, one - (second + second) * spread
+    common = spread / (below_first * below_second)
+    return common * below_second, common * below_first
+
+
+@scalar
+def _cross_coefficients(spectrum: Any, m: int, lean_total: Any, total: Any) -> Any:
+    """Re(share · r_j · Σ_i r_i g_i) and Re(share · r_j²), as polynomials in p_j - q_j."""
+    v, s = spectrum[VERSINE, m], spectrum[SINE, m]
+    real, imag = spectrum[SHARE_REAL, m], spectrum[SHARE_IMAG, m]
+    slope = v * (real * v * lean_total - imag * s * total)
+    level = -s * (real * s * total + imag * v * lean_total)
+    return slope, level, real * v * v, -imag * (v + v) * s, -real * s * s
+
+
+@scalar
+def _cross_term(coefficients: Any, size: Any, lean: Any, g: Any) -> Any:
+    slope, level, square, linear, constant = coefficients
+    return size * (slope * lean + level - size * g * ((square * lean + linear) * lean + constant))
 
 
 @helper
-def _log_partition_row(logits: Any, min_count: int, k: int) -> float:
-    _, _, tilt, _, partition = _analyse(logits, min_count, k)
-    return log_scale(logits, tilt) + math.log(partition)
+def _add_two_frequencies(
+    lean: Any, spread: Any, g: Any, spectrum: Any, m: int, one: Any, out: Any
+) -> None:
+    """Add Re(share · r_j · Σ_(i≠j) r_i g_i) for frequencies m and m + 1."""
+    first, second = spectrum[VERSINE, m], spectrum[VERSINE, m + 1]
+    total_a = total_b = lean_total_a = lean_total_b = g.dtype.type(0)
+    for j in range(len(g)):
+        size_a, size_b = _sizes(spread[j], first, second, one)
+        total_a += size_a * g[j]
+        total_b += size_b * g[j]
+        lean_total_a += size_a * g[j] * lean[j]
+        lean_total_b += size_b * g[j] * lean[j]
+    a = _cross_coefficients(spectrum, m, lean_total_a, total_a)
+    b = _cross_coefficients(spectrum, m + 1, lean_total_b, total_b)
+    for j in range(len(g)):
+        size_a, size_b = _sizes(spread[j], first, second, one)
+        out[j] += _cross_term(a, size_a, lean[j], g[j]) + _cross_term(b, size_b, lean[j], g[j])
 
 
 @helper
-def _covariance_row(logits: Any, min_count: int, k: int, vector: Any, out: Any) -> None:
-    p, q, _, spectrum, _ = _analyse(logits, min_count, k)
+def _covariance_row(row: Any, min_count: int, k: int, vector: Any, out: Any) -> None:
+    logits = padded(row)
+    p, q = np.empty(len(logits), row.dtype), np.empty(len(logits), row.dtype)
+    tilt = solve_tilt(logits, len(row), min_count, k, p, q)
+    spectrum, partition = count_spectrum(p, q, tilt, len(row), min_count, k)
     zero, one = p.dtype.type(0), p.dtype.type(1)
-    shift, size = np.empty(len(p), p.dtype), np.empty(len(p), p.dtype)
-    _shifts(p, q, spectrum, shift)
-    mean_total = zero
+    shifts, g, product = logits, np.empty(len(p), p.dtype), np.empty(len(p), p.dtype)
+    _shifts(p, q, spectrum, shifts)
+    mean_total = p.dtype.type(0 * partition)
     for j in range(len(p)):
-        mean_total += shift[j] * vector[j]
+        g[j] = vector[j] if j < len(vector) else zero
+        mean_total += shifts[j] * g[j]
     for j in range(len(p)):
-        own_variance = p[j] * q[j] + shift[j] * (q[j] - p[j])
-        out[j] = own_variance * vector[j] - shift[j] * mean_total
-    for m in range(spectrum.shape[1]):
-        v, s = spectrum[VERSINE, m], spectrum[SINE, m]
-        share_real, share_imag = spectrum[SHARE_REAL, m], spectrum[SHARE_IMAG, m]
-        total_real, total_imag = zero, zero
-        for j in range(len(p)):
-            spread = p[j] * q[j]
-            size[j] = spread / (one - (v + v) * spread)
-            total_real += size[j] * vector[j] * (p[j] - q[j])
-            total_imag += size[j] * vector[j]
-        total_real, total_imag = total_real * v, total_imag * s
-        # Re(share · r_j · (Σ_i r_i g_i - r_j g_j)), as polynomials in p_j - q_j.
-        slope = v * (share_real * total_real - share_imag * total_imag)
-        level = -s * (share_real * total_imag + share_imag * total_real)
-        square, linear, constant = share_real * v * v, -share_imag * (v + v) * s, -share_real * s * s
-        for j in range(len(p)):
-            lean = p[j] - q[j]
-            own = size[j] * vector[j] * ((square * lean + linear) * lean + constant)
-            out[j] += size[j] * (slope * lean + level - own)
+        product[j] = (p[j] * q[j] + shifts[j] * (q[j] - p[j])) * g[j] - shifts[j] * mean_total
+        p[j], q[j] = p[j] - q[j], p[j] * q[j]
+    for m in range(0, spectrum.shape[1], 2):
+        _add_two_frequencies(p, q, g, spectrum, m, one, product)
+    for j in range(len(out)):
+        out[j] = product[j]
 
 
 @threaded
-def marginals_kernel(logits: Any, min_count: int, k: int, out: Any) -> None:
+def moments_kernel(logits: Any, min_count: int, k: int, log_partition: Any, marginals: Any) -> None:
     for row in prange(len(logits)):
-        _marginals_row(logits[row], min_count, k, out[row])
-
-
-@threaded
-def log_partition_kernel(logits: Any, min_count: int, k: int, out: Any) -> None:
-    for row in prange(len(logits)):
-        out[row] = _log_partition_row(logits[row], min_count, k)
+        log_partition[row] = _moments_row(logits[row], min_count, k, marginals[row])
 
 
 @threaded

@@ -25,18 +25,19 @@ def _chain_inputs(logits: Tensor, log_potential: Tensor) -> tuple[int, Any, Any]
     return work, _array(logits.double()), _array(log_potential.double())
 
 
-def marginals(logits: Tensor, min_count: int, k: int) -> Tensor:
+def _moments(logits: Tensor, min_count: int, k: int, n_marginals: int) -> tuple[Any, Any]:
     x = _array(logits)
-    out = np.empty_like(x)
-    limits.marginals_kernel(_LIMITS_WORK * x.size, x, min_count, k, out)
-    return torch.from_numpy(out)
+    results = np.empty(len(x), x.dtype), np.empty((len(x), n_marginals), x.dtype)
+    limits.moments_kernel(_LIMITS_WORK * x.size, x, min_count, k, *results)
+    return results
+
+
+def marginals(logits: Tensor, min_count: int, k: int) -> Tensor:
+    return torch.from_numpy(_moments(logits, min_count, k, logits.shape[1])[1])
 
 
 def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
-    x = _array(logits)
-    out = np.empty(len(x), x.dtype)
-    limits.log_partition_kernel(_LIMITS_WORK * x.size, x, min_count, k, out)
-    return torch.from_numpy(out)
+    return torch.from_numpy(_moments(logits, min_count, k, 0)[0])
 
 
 def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) -> Tensor:

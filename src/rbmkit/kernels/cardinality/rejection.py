@@ -10,80 +10,89 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.cardinality.tilt import NEGLIGIBLE, solve_tilt
+from rbmkit.kernels.cardinality.tilt import NEGLIGIBLE, padded, solve_tilt
 from rbmkit.kernels.jit import helper, prange, threaded
-from rbmkit.kernels.random import uniform_at
+from rbmkit.kernels.random import u64, uniform_at
 
 _BLOCK = 8
 
 
 @helper
-def _block_tables(p: Any, q: Any) -> Any:
-    """table[i, c + 1, b]: the probability that c of the first i units of block b are on."""
-    real, n_blocks = p.dtype.type, p.shape[1]
-    table = np.zeros((_BLOCK + 1, _BLOCK + 2, n_blocks), p.dtype)
+def _block_tables(p: Any, q: Any, n_blocks: int) -> Any:
+    """Unit i of block b is unit i·n_blocks + b. ``table[i, c + 1, b]`` is the probability that c
+    of the block's first i units are on, and ``table[-1, c, b]`` that c or more of them all are.
+    """
+    # The block size is worked out here because a constant one would be unrolled at great length.
+    real, size = p.dtype.type, len(p) // n_blocks
+    table = np.empty((size + 2, size + 2, n_blocks), p.dtype)
+    for j in range(table.size):
+        table.flat[j] = 0
     for b in range(n_blocks):
         table[0, 1, b] = 1
-    for i in range(_BLOCK):
+    for i in range(size):
         for c in range(i + 2):
             for b in range(n_blocks):
-                mass = q[i, b] * table[i, c + 1, b] + p[i, b] * table[i, c, b]
+                j = u64(i * n_blocks + b)
+                mass = q[j] * table[i, c + 1, b] + p[j] * table[i, c, b]
                 table[i + 1, c + 1, b] = mass if mass > real(NEGLIGIBLE) else real(0)
+    for c in range(size, -1, -1):
+        for b in range(n_blocks):
+            table[size + 1, c, b] = table[size + 1, c + 1, b] + table[size, c + 1, b]
     return table
 
 
 @helper
-def _draw_counts(tails: Any, counter: int, counts: Any) -> int:
+def _fill_uniform(counter: int, out: Any) -> None:
+    for j in range(len(out)):
+        out[j] = uniform_at(counter + j)
+
+
+@helper
+def _draw_counts(table: Any, uniforms: Any, counts: Any) -> int:
     total = np.int32(0)
     for b in range(len(counts)):
-        level, count = uniform_at(counter + b) * tails[0, b], np.int32(0)
+        level, count = uniforms[b] * table[_BLOCK + 1, 0, b], np.int32(0)
         for c in range(1, _BLOCK + 1):
-            count = np.int32(count + (level < tails[c, b]))
+            count = np.int32(count + (level < table[_BLOCK + 1, c, b]))
         counts[b] = count
         total = np.int32(total + count)
     return int(total)
 
 
 @helper
-def _sample_row(logits: Any, min_count: int, k: int, counter: int, max_tries: int, out: Any) -> bool:
-    n = len(logits)
-    n_blocks = (n + _BLOCK - 1) // _BLOCK
-    size = _BLOCK * n_blocks
-    flat_p, flat_q = np.empty(size, logits.dtype), np.empty(size, logits.dtype)
-    for j in range(size - _BLOCK, size):
-        flat_p[j], flat_q[j] = 0, 1
-    tilt = solve_tilt(logits, min_count, k, flat_p, flat_q)
-    if math.isnan(tilt.mean):
-        for j in range(n):
-            out[j] = math.nan
-        return True
-    p = flat_p.reshape(_BLOCK, n_blocks)
-    table = _block_tables(p, flat_q.reshape(_BLOCK, n_blocks))
-    tails = np.zeros((_BLOCK + 2, n_blocks), logits.dtype)
-    for c in range(_BLOCK, -1, -1):
+def _draw_units(table: Any, p: Any, counts: Any, units: Any) -> None:
+    """Turn uniforms into units, given each block's count."""
+    n_blocks = len(counts)
+    for i in range(len(p) // n_blocks - 1, -1, -1):
         for b in range(n_blocks):
-            tails[c, b] = tails[c + 1, b] + table[_BLOCK, c + 1, b]
-
-    counts, tau = np.empty(n_blocks, np.int32), tilt.pivot + tilt.offset
-    for attempt in range(max_tries):
-        start = counter + size + attempt * (n_blocks + 1)
-        count = _draw_counts(tails, start, counts)
-        allowed = min_count <= count <= k
-        if allowed and uniform_at(start + n_blocks) < math.exp(tau * (count - tilt.end)):
-            break
-    else:
-        return False
-
-    for j in range(n):
-        out[j] = uniform_at(counter + j)
-    for i in range(_BLOCK - 1, -1, -1):
-        units = out[i * n_blocks : (i + 1) * n_blocks]
-        for b in range(len(units)):
-            c = np.uint32(counts[b])
-            on = units[b] * table[i + 1, c + np.uint32(1), b] < p[i, b] * table[i, c, b]
-            units[b] = on
+            j, c = u64(i * n_blocks + b), u64(counts[b])
+            on = units[j] * table[u64(i + 1), c + u64(1), b] < p[j] * table[u64(i), c, b]
+            units[j] = on
             counts[b] -= on
-    return True
+
+
+@helper
+def _sample_row(row: Any, min_count: int, k: int, counter: int, max_tries: int, out: Any) -> bool:
+    logits = padded(row)
+    p, q = np.empty(len(logits), row.dtype), np.empty(len(logits), row.dtype)
+    tilt = solve_tilt(logits, len(row), min_count, k, p, q)
+    if math.isnan(tilt.mean):
+        return False
+    n_blocks, tau = len(p) // _BLOCK, tilt.pivot + tilt.offset
+    table = _block_tables(p, q, n_blocks)
+    counts, uniforms = np.empty(n_blocks, np.int32), np.empty(n_blocks, row.dtype)
+    for _ in range(max_tries):
+        _fill_uniform(counter, uniforms)
+        counter += n_blocks + 1
+        count = _draw_counts(table, uniforms, counts)
+        if min_count <= count <= k and uniform_at(counter - 1) < math.exp(tau * (count - tilt.end)):
+            units = logits
+            _fill_uniform(counter, units)
+            _draw_units(table, p, counts, units)
+            for j in range(len(out)):
+                out[j] = units[j]
+            return True
+    return False
 
 
 @threaded

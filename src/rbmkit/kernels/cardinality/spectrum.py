@@ -44,16 +44,13 @@ def _halve(source: Any, target: Any, length: int) -> None:
 @helper
 def _generating_function(p: Any, q: Any, spectrum: Any, n_frequencies: int) -> Any:
     """G(z) / z^n_likely - 1 at each frequency, multiplied out as a balanced tree."""
-    n_leaves = (len(p) + _LEAF - 1) // _LEAF
+    n_leaves = len(p) // _LEAF
     width = 1
     while width < n_leaves:
         width *= 2
-    flat = np.empty(_LEAF * n_leaves, p.dtype)
-    for j in range(len(flat) - _LEAF, len(flat)):
-        flat[j] = 0
+    t = np.empty((_LEAF, n_leaves), p.dtype)
     for j in range(len(p)):
-        flat[j] = signed_rarer(p[j], q[j])
-    t = flat.reshape(_LEAF, n_leaves)
+        t.flat[j] = signed_rarer(p[j], q[j])
 
     source = np.empty((2, n_frequencies * width), p.dtype)
     target = np.empty((2, n_frequencies * width // 2), p.dtype)
@@ -80,8 +77,10 @@ def _turn(angle: float) -> complex:
 
 
 @helper
-def count_spectrum(p: Any, q: Any, tilt: Tilt, min_count: int, k: int) -> Any:
+def count_spectrum(p: Any, q: Any, tilt: Tilt, n: int, min_count: int, k: int) -> Any:
     """The spectrum [4, frequencies], without θ = 0, and the tilted partition function."""
+    if math.isnan(tilt.mean):
+        return np.empty((4, 0), p.dtype), math.nan
     single = p.itemsize == 4
     sigma = math.sqrt(tilt.variance)
     reach = int(5.5 * sigma + 6) if single else int(9 * sigma + 17)
@@ -89,7 +88,7 @@ def count_spectrum(p: Any, q: Any, tilt: Tilt, min_count: int, k: int) -> Any:
     first = min_count if min_count > centre - reach else centre - reach
     last = k if k < centre + reach else centre + reach
     tau = tilt.pivot + tilt.offset
-    binds = tau != 0 or (first == min_count > 0) or (last == k < len(p))
+    binds = tau != 0 or (first == min_count > 0) or (last == k < n)
 
     # A covariance leaves two units out of G, which takes up to 1/2 from its variance.
     step, damping = 2 * math.pi / period, (15.0 if single else 38.0) / (tilt.variance - 0.5)

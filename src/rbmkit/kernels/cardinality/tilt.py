@@ -16,6 +16,8 @@ from rbmkit.kernels.jit import helper, scalar
 # A rarer state counts as impossible, so that products of two probabilities are never denormal.
 NEGLIGIBLE = 1e-18
 _LOG_NEGLIGIBLE = math.log(NEGLIGIBLE)
+# Rows are padded with masked units to a multiple of this, so that vector loops have no remainder.
+_PADDING = 128
 _STEPS_FROM_ZERO = 10
 _MAX_STEPS = 100
 
@@ -96,10 +98,18 @@ def _ranked(logits: Any, rank: int, scratch: Any) -> float:
     return np.float64(scratch[rank])
 
 
+@scalar
+def padded(row: Any) -> Any:
+    """A copy of a row of logits, followed by masked units."""
+    logits = np.empty((len(row) + _PADDING - 1) // _PADDING * _PADDING, row.dtype)
+    for j in range(len(logits)):
+        logits[j] = row[j] if j < len(row) else row.dtype.type(-math.inf)
+    return logits
+
+
 @helper
-def solve_tilt(logits: Any, min_count: int, k: int, p: Any, q: Any) -> Tilt:
-    """Find τ for one row, and leave the tilted probabilities in ``p`` and ``q``."""
-    n = len(logits)
+def solve_tilt(logits: Any, n: int, min_count: int, k: int, p: Any, q: Any) -> Tilt:
+    """Find τ for a padded row of ``n`` units, and leave the tilted probabilities in p and q."""
     pivot, offset, end = 0.0, 0.0, k
     low, high = -math.inf, math.inf
     for step in range(_MAX_STEPS):

@@ -1,1 +1,0 @@
-"""The same operations in plain torch, for other devices."""
