@@ -1,0 +1,55 @@
+"""Limits, missing extras and damaged files: the refusals that all formats share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from typing import Any
+
+MAX_UNPACKED_BYTES = 4 * 2**30
+MAX_MEMBERS = 1_000_000
+MAX_TABLE_COLUMNS = 100_000
+MAX_ARRAY_COLUMNS = 10_000_000
+MAX_SHEET_CELLS = 50_000_000
+MAX_CATEGORIES = 1_000
+
+_EXTRAS = {"openpyxl": "excel", "pyarrow": "parquet", "h5py": "hdf5"}
+
+
+def check_size(n_bytes: int) -> None:
+    if n_bytes > MAX_UNPACKED_BYTES:
+        raise ValueError(
+            f"it unpacks to more than the limit of {MAX_UNPACKED_BYTES / 2**30:g} GiB. Save the "
+            "data as an uncompressed .npy or a two-dimensional HDF5 array, which are read in parts."
+        )
+
+
+def check_width(n_columns: int, *, table: bool = True) -> None:
+    limit = MAX_TABLE_COLUMNS if table else MAX_ARRAY_COLUMNS
+    if n_columns > limit:
+        raise ValueError(
+            f"it has {n_columns:,} columns, and the limit is {limit:,}. Check that each row is "
+            "one example" + (", or save the data as .npy." if table else ".")
+        )
+
+
+def require(module: str) -> Any:
+    """Imports an optional library, or says which extra installs it."""
+    package = module.partition(".")[0]
+    try:
+        return import_module(module)
+    except ImportError:
+        raise ValueError(
+            f"this format needs {package}: run pip install 'rbmkit[{_EXTRAS[package]}]'."
+        ) from None
+
+
+@contextmanager
+def parsing(kind: str) -> Iterator[None]:
+    """Turns whatever a library raises on a damaged file into one ValueError."""
+    try:
+        yield
+    except Exception as error:
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        raise ValueError(
+            f"it is cut off, damaged or not {kind} ({detail}). Copy or export it again."
+        ) from error
