@@ -4,8 +4,10 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
+from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomTreesEmbedding
@@ -15,9 +17,11 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
+import rbmkit
 from rbmkit.data.images import read_images
 from rbmkit.estimators import patch_features
 from rbmkit.estimators.patch_features import PatchFeatures
+from rbmkit.estimators.persistence import Savable, load
 from rbmkit.exceptions import DataWarning
 
 
@@ -199,3 +203,56 @@ def test_unfitted_and_stale_models():
         small(RidgeClassifier()).fit(images)
     with pytest.raises(ValueError, match="Fit again"):
         small().fit(images).set_params(patch_size=4).transform(images)
+
+
+class Projection(Savable, TransformerMixin, BaseEstimator):
+    """The least that one of rbmkit's own estimators offers."""
+
+    def fit(self, X, y=None):
+        self.weights_ = X[:4].T.copy()
+        return self
+
+    def transform(self, X):
+        return np.tanh(X @ self.weights_)
+
+    def _transform_tensor(self, x):
+        return torch.tanh(x @ torch.from_numpy(self.weights_)).double()
+
+    def _fitted_state(self):
+        return {"weights": self.weights_}
+
+    def _restore(self, state):
+        self.weights_ = state["weights"]
+
+
+def test_the_fast_path_is_taken_and_agrees(monkeypatch):
+    images = noise(3, 12, 12, 3)
+    model = small(Projection(), both_signs=True).fit(images)
+    expected = [naive(model, image) for image in images]
+    monkeypatch.setattr(Projection, "transform", None)
+    assert_allclose(model.transform(images), expected, atol=1e-4)
+
+
+def test_saving(tmp_path, monkeypatch):
+    monkeypatch.setattr(rbmkit, "__all__", ["PatchFeatures", "Projection"])
+    monkeypatch.setitem(vars(rbmkit), "PatchFeatures", PatchFeatures)
+    monkeypatch.setitem(vars(rbmkit), "Projection", Projection)
+    images, path = noise(3, 12, 12, 3) / 255, tmp_path / "model.safetensors"
+    model = small(Projection(), stride=2).fit(images)
+    model.save(path)
+    assert_array_equal(load(path).transform(images), model.transform(images))
+    with pytest.raises(TypeError, match="Cannot save a KMeans"):
+        small().fit(images).save(path)
+
+
+def test_two_threads_give_the_same_features():
+    images, before = noise(4, 40, 40, 3), torch.get_num_threads()
+    model = small(FunctionTransformer(np.abs), patch_size=8).fit(images)
+    results = []
+    try:
+        for n_threads in (1, 2):
+            torch.set_num_threads(n_threads)
+            results.append(model.transform(images))
+    finally:
+        torch.set_num_threads(before)
+    assert_allclose(*results, atol=1e-5)

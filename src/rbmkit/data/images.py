@@ -8,7 +8,7 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from rbmkit.exceptions import DataWarning
 
@@ -68,7 +68,7 @@ def read_images(folder: str | os.PathLike[str], *, skip_unreadable: bool = False
         try:
             colour |= _decode(top / name).ndim == 3
             names.append(name)
-        except Image.UnidentifiedImageError:
+        except UnidentifiedImageError:
             faults.append(f"\n  {name}: not an image")
         except _UNREADABLE as error:
             faults.append(f"\n  {name}: {error}")

@@ -123,7 +123,7 @@ class Whitening:
 
     def invert(self, whitened: NDArray[Any]) -> NDArray[Any]:
         """The rows that whiten to these, such as a model's samples."""
-        return self.patterns(whitened) + self.mean
+        return np.asarray(self.patterns(whitened) + self.mean)
 
     def patterns(self, filters: NDArray[Any]) -> NDArray[Any]:
         """What each filter over whitened rows adds to a patch, in the patch's own space."""

@@ -47,7 +47,8 @@ def _digits(n_rows: int, generator: Generator, folder: Folder) -> tuple[NDArray[
         raise FileNotFoundError(
             f"{folder} lacks this set's original archive, and regenerating it needs MNIST. {error}"
         ) from error
-    assert mnist.train_labels is not None and mnist.test_labels is not None  # noqa: PT018
+    assert mnist.train_labels is not None
+    assert mnist.test_labels is not None
     labels = np.concatenate([mnist.train_labels, mnist.test_labels])
     if len(labels) < n_rows:
         raise ValueError(f"MNIST in {folder} has {len(labels)} digits, but {n_rows} are needed.")
@@ -67,7 +68,8 @@ def _photos(n_rows: int, generator: Generator) -> NDArray[np.float32]:
     from scipy.ndimage import uniform_filter
     from sklearn.datasets import load_sample_images
 
-    views, corners = [], []
+    views: list[NDArray[np.float32]] = []
+    corners = []
     for photo in load_sample_images().images:
         for shrink in (1, 2, 3):
             grey = np.asarray(Image.fromarray(photo).convert("L").reduce(shrink)) / 255

@@ -21,6 +21,7 @@ from rbmkit.data.images import check_images, image_at, image_name, white_level
 from rbmkit.data.patches import CONTRAST_FLOOR, Whitening, normalise_contrast, sample_patches
 from rbmkit.estimators.persistence import Savable, from_state, to_state
 from rbmkit.exceptions import DataWarning
+from rbmkit.kernels.jit import prange, threaded
 from rbmkit.kernels.products import matmul
 
 # Patches encoded at once: few enough to stay in cache, enough to repay each call's set-up.
@@ -115,10 +116,14 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         images = check_images(X)
         n_signs = 2 if self.both_signs else 1
         out = np.zeros((len(images), self.grid, self.grid, n_signs, self.n_codes_), np.float32)
+        # The kernel gives each patch column by column, so whiten from that order.
+        places = np.arange(len(self.whitening_.mean)).reshape(self.patch_size, self.patch_size, -1)
+        order = places.transpose(1, 0, 2).ravel()
+        whitening = Whitening(self.whitening_.mean[order], self.whitening_.matrix[order])
         start = 0
         with torch.no_grad():
             for batch in self._batches(images):
-                self._pool_into(torch.from_numpy(out[start : start + len(batch)]), batch)
+                self._pool_into(out[start : start + len(batch)], batch, whitening)
                 start += len(batch)
         return out.reshape(len(images), -1)
 
@@ -180,7 +185,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
                 stacklevel=2,
             )
 
-    def _pool_into(self, out: Tensor, batch: NDArray[Any]) -> None:
+    def _pool_into(self, out: NDArray[Any], batch: NDArray[Any], whitening: Whitening) -> None:
         """Add up ``out[n, grid, grid, signs, codes]``, a tile of positions at a time."""
         down, across = (self._n_positions(side) for side in batch.shape[1:3])
         tile_width = min(across, _BLOCK)
@@ -189,32 +194,24 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
             range(0, down, tile_height), range(0, across, tile_width)
         ):
             height, width = min(tile_height, down - top), min(tile_width, across - left)
-            whitened = self._whitened(batch[:, self._span(top, height), self._span(left, width)])
-            by_row = _cell_weights(down, self.grid)[:, top : top + height]
-            by_column = _cell_weights(across, self.grid)[:, left : left + width]
+            tile = batch[:, self._span(top, height), self._span(left, width)]
+            whitened = self._whitened(tile, whitening)
+            by_row = _cell_weights(down, self.grid)[:, top : top + height].copy()
+            by_column = _cell_weights(across, self.grid)[:, left : left + width].copy()
             for sign, rows in enumerate((whitened, -whitened) if self.both_signs else (whitened,)):
-                codes = self._encode(rows)
-                bands = by_row.to(codes) @ codes.reshape(len(batch), height, -1)
-                cells = by_column.to(codes) @ bands.view(len(batch), self.grid, width, -1)
-                out[:, :, :, sign].add_(cells.cpu())
+                codes = self._encode(rows).reshape(len(batch), height, width, self.n_codes_)
+                _add_pooled(codes, by_row, by_column, sign, out)
 
     def _span(self, first: int, count: int) -> slice:
         """The pixels under ``count`` positions along one side."""
         return slice(first * self.stride, (first + count - 1) * self.stride + self.patch_size)
 
-    def _whitened(self, tile: NDArray[Any]) -> Tensor:
+    def _whitened(self, tile: NDArray[Any], whitening: Whitening) -> Tensor:
         pixels = np.empty((*tile.shape[:3], self.n_channels_), np.float32)
         scale = 255 / (white_level(tile.dtype) or self.pixel_range_)
         np.multiply(tile, scale, out=pixels, dtype=np.float32)
-        size, step, channels = self.patch_size, self.stride, self.n_channels_
-        lines = torch.from_numpy(pixels).flatten(2).unfold(2, size * channels, step * channels)
-        patches = lines.unfold(1, size, step).transpose(3, 4).reshape(-1, size * size * channels)
-        # Layer normalisation is contrast normalisation in one pass, and its bias centres.
-        shift = torch.from_numpy(-self.whitening_.mean)
-        centred = torch.layer_norm(
-            patches, shift.shape, torch.ones_like(shift), shift, CONTRAST_FLOOR
-        )
-        return matmul(centred, torch.from_numpy(self.whitening_.matrix))
+        centred = _centred_patches(pixels, self.patch_size, self.stride, whitening.mean)
+        return matmul(centred, torch.from_numpy(whitening.matrix))
 
     def _encode(self, rows: Tensor) -> Tensor:
         if hasattr(self.estimator_, "_transform_tensor"):
@@ -247,7 +244,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
 
 
 @functools.lru_cache(maxsize=16)
-def _cell_weights(n_positions: int, grid: int) -> Tensor:
+def _cell_weights(n_positions: int, grid: int) -> NDArray[np.float32]:
     """``[grid, n_positions]``, whose rows average a cell each. Too few positions are shared."""
     weights = np.zeros((grid, n_positions), np.float32)
     edges = [round(cell * n_positions / grid) for cell in range(grid + 1)]
@@ -256,4 +253,66 @@ def _cell_weights(n_positions: int, grid: int) -> Tensor:
             start = (2 * cell + 1) * n_positions // (2 * grid)
             stop = start + 1
         weights[cell, start:stop] = 1 / (stop - start)
-    return torch.from_numpy(weights)
+    return weights
+
+
+def _centred_patches(pixels: NDArray[Any], size: int, stride: int, mean: NDArray[Any]) -> Tensor:
+    """Contrast-normalised patches less ``mean``, each ordered by column, row and channel."""
+    down, across = ((side - size) // stride + 1 for side in pixels.shape[1:3])
+    out = torch.empty(len(pixels), down, across, len(mean), dtype=torch.float32)
+    _normalise(4 * out.numel(), pixels, size, stride, CONTRAST_FLOOR, mean, out.numpy())
+    return out.view(-1, len(mean))
+
+
+@threaded
+def _normalise(pixels: Any, size: int, stride: int, floor: float, mean: Any, out: Any) -> None:
+    n_images, down, across, n_values = out.shape
+    width, channels = pixels.shape[2:]
+    for task in prange(n_images * down):
+        image, y = np.int64(task) // down, np.int64(task) % down
+        # In a transposed strip of rows each patch is one run of memory, so its loops vectorise.
+        strip = np.empty((width, size, channels), np.float32)
+        for row in range(size):
+            for channel in range(channels):
+                for x in range(width):
+                    strip[x, row, channel] = pixels[image, y * stride + row, x, channel]
+        values = strip.reshape(-1)
+        for x in range(across):
+            patch, target = values[x * stride * size * channels :], out[image, y, x]
+            total, squares = np.float32(0), np.float32(0)
+            for i in range(n_values):
+                total += patch[i]
+            level = total / np.float32(n_values)
+            for i in range(n_values):
+                squares += (patch[i] - level) ** 2
+            gain = np.float32(1) / np.sqrt(squares / np.float32(n_values) + np.float32(floor))
+            for i in range(n_values):
+                target[i] = (patch[i] - level) * gain - mean[i]
+
+
+def _add_pooled(codes: Tensor, by_row: Any, by_column: Any, sign: int, out: Any) -> None:
+    """``out[n, i, j, sign] += Σ codes[n, y, x] * by_row[i, y] * by_column[j, x]``."""
+    if codes.is_cpu:
+        _pool(codes.numel(), codes.float().contiguous().numpy(), by_row, by_column, sign, out)
+    else:
+        weights = (torch.from_numpy(side).to(codes) for side in (by_row, by_column))
+        out[:, :, :, sign] += torch.einsum("nyxc,iy,jx->nijc", codes, *weights).cpu().numpy()
+
+
+@threaded
+def _pool(codes: Any, by_row: Any, by_column: Any, sign: int, out: Any) -> None:
+    n_images, down, across, n_codes = codes.shape
+    grid = len(by_row)
+    for task in prange(n_images * grid):
+        image, i = np.int64(task) // grid, np.int64(task) % grid
+        sums = np.zeros((grid, n_codes), np.float32)  # Apart from `out`, to keep rounding small.
+        for y in range(down):
+            for j in range(grid if by_row[i, y] else 0):
+                for x in range(across):
+                    weight = by_row[i, y] * by_column[j, x]
+                    if weight > 0:
+                        for code in range(n_codes):
+                            sums[j, code] += weight * codes[image, y, x, code]
+        for j in range(grid):
+            for code in range(n_codes):
+                out[image, i, j, sign, code] += sums[j, code]
