@@ -169,7 +169,7 @@ def _third_derivative(
     settings: Settings, logits: Tensor, potential: Any, first: Any, second: Any
 ) -> Any:
     """The gradient of first·Cov·second. It is rarely wanted, so autograd does it in plain torch."""
-    if logits.numel() == 0:
+    if logits.numel() == 0 or settings.k == 0:
         return None, None
 
     def rows(tensor: Tensor) -> Tensor:

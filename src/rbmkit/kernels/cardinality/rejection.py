@@ -18,27 +18,40 @@ _BLOCK = 8
 
 
 @helper
-def _block_tables(p: Any, q: Any, n_blocks: int) -> Any:
-    """Unit i of block b is unit i·n_blocks + b. ``table[i, c + 1, b]`` is the probability that c
-    of the block's first i units are on, and ``table[-1, c, b]`` that c or more of them all are.
+def _run_chains(p: Any, q: Any, uniforms: Any, n_blocks: int) -> Any:
+    """The chain of partial counts in every block at once. Block b has units b, b + n_blocks, ...
+
+    ``tails[c + 1, b]`` is the probability that c or more of its units are on. Bit c of
+    ``choices[j]`` is a draw of unit j given that it and the block's earlier units have count c.
     """
     # The block size is worked out here because a constant one would be unrolled at great length.
     real, size = p.dtype.type, len(p) // n_blocks
-    table = np.empty((size + 2, size + 2, n_blocks), p.dtype)
-    for j in range(table.size):
-        table.flat[j] = 0
-    for b in range(n_blocks):
-        table[0, 1, b] = 1
+    masses, before = (
+        np.empty((size + 2, n_blocks), p.dtype),
+        np.empty((size + 2, n_blocks), p.dtype),
+    )
+    choices = np.empty(len(p), np.int32)
+    for c in range(size + 2):
+        for b in range(n_blocks):
+            masses[c, b] = before[c, b] = c == 1
+    for j in range(len(p)):
+        choices[j] = 0
     for i in range(size):
+        before, masses = masses, before
         for c in range(i + 2):
+            bit = np.int32(1 << c)
             for b in range(n_blocks):
                 j = u64(i * n_blocks + b)
-                mass = q[j] * table[i, c + 1, b] + p[j] * table[i, c, b]
-                table[i + 1, c + 1, b] = mass if mass > real(NEGLIGIBLE) else real(0)
-    for c in range(size, -1, -1):
-        for b in range(n_blocks):
-            table[size + 1, c, b] = table[size + 1, c + 1, b] + table[size, c + 1, b]
-    return table
+                on = p[j] * before[c, b]
+                mass = q[j] * before[c + 1, b] + on
+                masses[c + 1, b] = mass if mass > real(NEGLIGIBLE) else real(0)
+                choices[j] |= bit if uniforms[j] * mass < on else np.int32(0)
+    for b in range(n_blocks):
+        tail = real(0)
+        for c in range(_BLOCK + 1, 0, -1):
+            tail += masses[c, b]
+            before[c, b] = tail
+    return before, choices
 
 
 @helper
@@ -48,27 +61,25 @@ def _fill_uniform(counter: int, out: Any) -> None:
 
 
 @helper
-def _draw_counts(table: Any, uniforms: Any, counts: Any) -> int:
+def _draw_counts(tails: Any, uniforms: Any, counts: Any) -> int:
     total = np.int32(0)
     for b in range(len(counts)):
-        level, count = uniforms[b] * table[_BLOCK + 1, 0, b], np.int32(0)
+        level, count = uniforms[b] * tails[1, b], np.int32(0)
         for c in range(1, _BLOCK + 1):
-            count = np.int32(count + (level < table[_BLOCK + 1, c, b]))
+            count = np.int32(count + (level < tails[c + 1, b]))
         counts[b] = count
         total = np.int32(total + count)
     return int(total)
 
 
 @helper
-def _draw_units(table: Any, p: Any, counts: Any, units: Any) -> None:
-    """Turn uniforms into units, given each block's count."""
-    n_blocks = len(counts)
-    for i in range(len(p) // n_blocks - 1, -1, -1):
-        for b in range(n_blocks):
-            j, c = u64(i * n_blocks + b), u64(counts[b])
-            on = units[j] * table[u64(i + 1), c + u64(1), b] < p[j] * table[u64(i), c, b]
-            units[j] = on
-            counts[b] -= on
+def _follow_choices(choices: Any, counts: Any) -> None:
+    """Walk each block back from its count, leaving 0 or 1 in ``choices``."""
+    for i in range(len(choices) // len(counts) - 1, -1, -1):
+        for b in range(len(counts)):
+            j = u64(i * len(counts) + b)
+            on = np.int32(np.int32(choices[j] >> (counts[b] & 15)) & 1)
+            choices[j], counts[b] = on, counts[b] - on
 
 
 @helper
@@ -79,18 +90,19 @@ def _sample_row(row: Any, min_count: int, k: int, counter: int, max_tries: int, 
     if math.isnan(tilt.mean):
         return False
     n_blocks, tau = len(p) // _BLOCK, tilt.pivot + tilt.offset
-    table = _block_tables(p, q, n_blocks)
-    counts, uniforms = np.empty(n_blocks, np.int32), np.empty(n_blocks, row.dtype)
+    uniforms, counts = logits, np.empty(n_blocks, np.int32)
+    _fill_uniform(counter, uniforms)
+    counter += len(uniforms)
+    tails, choices = _run_chains(p, q, uniforms, n_blocks)
+    uniforms = np.empty(n_blocks, row.dtype)
     for _ in range(max_tries):
         _fill_uniform(counter, uniforms)
         counter += n_blocks + 1
-        count = _draw_counts(table, uniforms, counts)
+        count = _draw_counts(tails, uniforms, counts)
         if min_count <= count <= k and uniform_at(counter - 1) < math.exp(tau * (count - tilt.end)):
-            units = logits
-            _fill_uniform(counter, units)
-            _draw_units(table, p, counts, units)
+            _follow_choices(choices, counts)
             for j in range(len(out)):
-                out[j] = units[j]
+                out[j] = choices[j]
             return True
     return False
 

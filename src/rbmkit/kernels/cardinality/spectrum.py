@@ -12,6 +12,7 @@ import numpy as np
 
 from rbmkit.kernels.cardinality.tilt import Tilt, signed_rarer
 from rbmkit.kernels.jit import helper, scalar
+from rbmkit.kernels.random import u64
 
 # Rows of a spectrum: 1 - cos θ, sin θ, and each frequency's complex share of the partition.
 VERSINE, SINE, SHARE_REAL, SHARE_IMAG = range(4)
@@ -29,9 +30,21 @@ def _times(a: Any, b: Any) -> Any:
     )
 
 
+@helper
+def _pair_coefficients(p: Any, q: Any, out: Any) -> None:
+    """A unit's factor is 1 - |t| v + i t s, with t its ``signed_rarer``, v = 1 - cos θ, s = sin θ.
+
+    So that of two units is 1 + v (a + b v) + i s (c + d v). This finds a, b, c and d.
+    """
+    for i in range(out.shape[1]):
+        t, u = signed_rarer(p[2 * i], q[2 * i]), signed_rarer(p[2 * i + 1], q[2 * i + 1])
+        out[0, i], out[1, i] = -(abs(t) + abs(u) + t * (u + u)), abs(t * u) + t * u
+        out[2, i], out[3, i] = t + u, -(abs(t) * u + t * abs(u))
+
+
 @scalar
-def _pair(first: Any, second: Any, versine: Any, sine: Any) -> Any:
-    return _times((-abs(first) * versine, first * sine), (-abs(second) * versine, second * sine))
+def _pair(pairs: Any, i: Any, v: Any, s: Any) -> Any:
+    return v * (pairs[0, i] + pairs[1, i] * v), s * (pairs[2, i] + pairs[3, i] * v)
 
 
 @helper
@@ -48,22 +61,20 @@ def _generating_function(p: Any, q: Any, spectrum: Any, n_frequencies: int) -> A
     width = 1
     while width < n_leaves:
         width *= 2
-    t = np.empty((_LEAF, n_leaves), p.dtype)
-    for j in range(len(p)):
-        t.flat[j] = signed_rarer(p[j], q[j])
+    pairs, stride = np.empty((4, len(p) // 2), p.dtype), u64(n_leaves)
+    _pair_coefficients(p, q, pairs)
 
     source = np.empty((2, n_frequencies * width), p.dtype)
     target = np.empty((2, n_frequencies * width // 2), p.dtype)
     for m in range(n_frequencies):
-        v, s, start = spectrum[VERSINE, m], spectrum[SINE, m], np.uint64(m * width)
-        for j in range(n_leaves):
-            left = _times(_pair(t[0, j], t[1, j], v, s), _pair(t[2, j], t[3, j], v, s))
-            right = _times(_pair(t[4, j], t[5, j], v, s), _pair(t[6, j], t[7, j], v, s))
-            at = start + np.uint64(j)
-            source[0, at], source[1, at] = _times(left, right)
-        for j in range(n_leaves, width):
-            at = start + np.uint64(j)
-            source[0, at], source[1, at] = 0, 0
+        v, s, start = spectrum[VERSINE, m], spectrum[SINE, m], u64(m * width)
+        for j in range(stride):
+            far = j + stride + stride
+            left = _times(_pair(pairs, j, v, s), _pair(pairs, j + stride, v, s))
+            right = _times(_pair(pairs, far, v, s), _pair(pairs, far + stride, v, s))
+            source[0, start + j], source[1, start + j] = _times(left, right)
+        for j in range(stride, u64(width)):
+            source[0, start + j], source[1, start + j] = 0, 0
     while width > 1:
         width //= 2
         _halve(source, target, n_frequencies * width)

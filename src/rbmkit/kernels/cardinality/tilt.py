@@ -118,7 +118,7 @@ def solve_tilt(logits: Any, n: int, min_count: int, k: int, p: Any, q: Any) -> T
             break
         if step == 0 and mean < min_count:
             end = min_count
-        close = abs(mean - end) <= 0.5 or (mean - end) ** 2 <= 0.1 * variance
+        close = abs(mean - end) <= 0.5 or (mean - end) ** 2 <= 0.2 * variance
         if close or (step == 0 and min_count <= mean <= k):
             return Tilt(pivot, offset, end, n_likely, mean, variance)
         low, high = (offset, high) if mean > end else (low, offset)
@@ -149,9 +149,10 @@ def log_scale(logits: Any, tilt: Tilt) -> float:
     """Σ softplus(x - τ) + τ·end, arranged so that a huge τ cancels exactly."""
     real = logits.dtype.type
     coarse, fine = real(tilt.pivot), real(tilt.offset)
-    total, n_positive = 0.0, 0.0
+    total, n_positive = 0.0, 0
     for j in range(len(logits)):
-        y = _tilted(logits[j], coarse, fine)
-        total += np.float64(_log_one_plus_odds(y)) + np.float64(logits[j] if y > 0 else real(0))
-        n_positive += 1.0 if y > 0 else 0.0
+        logit = logits[j]
+        y = _tilted(logit, coarse, fine)
+        total += np.float64(_log_one_plus_odds(y)) + np.float64(logit if y > 0 else real(0))
+        n_positive += y > 0
     return total + (tilt.pivot + tilt.offset) * (tilt.end - n_positive)

@@ -37,7 +37,10 @@ def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
     while levels[-1].shape[1] > 1:
         levels.append(_merge_pairs(levels[-1], k))
 
-    uniforms, values = uniform_portable(counters, n_leaves), torch.arange(k + 1, device=logits.device)
+    uniforms, values = (
+        uniform_portable(counters, n_leaves),
+        torch.arange(k + 1, device=logits.device),
+    )
     root = levels.pop() * tilt.count_weights(values, min_count, k)[:, None]
     counts = pick(root, uniforms[:, :1])
     for children in reversed(levels):
