@@ -118,6 +118,11 @@ def test_measurements_stay(tmp_path, name, cells):
     assert values(column_of(tmp_path, cells, name))[name] == cells
 
 
+def test_numbers_that_may_be_dates_give_a_warning(tmp_path):
+    days = [45293, 45335, 45355, 45407, 45418, 45460]
+    assert "--drop visit" in warned(column_of(tmp_path, days, "visit"))
+
+
 def test_columns_are_chosen_and_dropped(tmp_path):
     assert list(source_of(tmp_path, MIXED, columns=["mass", "name", 0]).data) == [
         "mass",

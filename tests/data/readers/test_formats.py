@@ -91,6 +91,8 @@ SAVERS = {
     "big-endian.npy": lambda path: np.save(path, MATRIX.astype(">f8")),
     "a.npz": lambda path: np.savez(path, x=MATRIX, y=np.arange(4)),
     "a.mat": lambda path: scipy.io.savemat(path, {"x": MATRIX, "note": "hello"}),
+    "packed.mat": lambda path: scipy.io.savemat(path, {"x": MATRIX}, do_compression=True),
+    "old.mat": lambda path: scipy.io.savemat(path, {"x": MATRIX}, format="4"),
     "new.mat": lambda path: save_hdf5(path, MATRIX.T, MATLAB_class=np.bytes_("double")),
     "a.h5": lambda path: save_hdf5(path, MATRIX),
     "a.mtx": lambda path: scipy.io.mmwrite(path, MATRIX),
@@ -144,6 +146,20 @@ def test_unusable_arrays_are_refused(tmp_path, array, message):
     for name in ("a.npy", "a.npz"):
         with pytest.raises(ValueError, match=message):
             load(tmp_path / name)
+
+
+def test_a_matlab_tag_that_would_crash_scipy_is_refused(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"x": MATRIX})
+    content = bytearray((tmp_path / "a.mat").read_bytes())
+    content[-MATRIX.nbytes - 8] = 200
+    with pytest.raises(ValueError, match="unknown type"):
+        source_of(tmp_path, content, "a.mat")
+
+
+def test_decimal_commas_in_matrix_market_are_refused(tmp_path):
+    text = "%%MatrixMarket matrix array real general\n% a, b\n2 1\n1\n1,5\n"
+    with pytest.raises(ValueError, match="line 5 has a comma"):
+        source_of(tmp_path, text, "a.mtx")
 
 
 def test_sparse_indices_out_of_range_are_refused(tmp_path):

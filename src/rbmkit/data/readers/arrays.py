@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 import warnings
 import zipfile
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import scipy.sparse as sp
 
 from rbmkit.data.readers.containers import Blob
 from rbmkit.data.readers.guards import check_size, check_width, parsing, require
+from rbmkit.data.readers.matlab import checked_variable
 from rbmkit.data.readers.options import hint, listed, quoted
 from rbmkit.data.readers.source import Log
 
@@ -59,6 +61,10 @@ def load_npz(blob: Blob, key: str | None, log: Log) -> Any:
 def load_mtx(blob: Blob, key: str | None, log: Log) -> Any:
     # SciPy's parser can crash the process on a NUL or on a last line that has no end.
     content = blob.read() + b"\n"
+    # It also reads 1,5 as 1.
+    if b"," in content and (comma := re.search(rb"(?m)^[^%,\n]*,", content)):
+        line = content.count(b"\n", 0, comma.end()) + 1
+        raise ValueError(f"line {line} has a comma. Matrix Market takes spaces and decimal points.")
     with parsing("a Matrix Market file"):
         if b"\0" in content:
             raise ValueError("it holds NUL bytes")
@@ -72,14 +78,18 @@ def load_mtx(blob: Blob, key: str | None, log: Log) -> Any:
 def load_mat(blob: Blob, key: str | None, log: Log) -> Any:
     if blob.read(10) == b"MATLAB 7.3":
         return load_hdf5(blob, key, log)
-    with parsing("a MATLAB file"), blob.open() as stream:
+    # SciPy merely warns of number formats that it will misread.
+    strictly = warnings.catch_warnings(action="error", category=UserWarning)
+    with parsing("a MATLAB file"), blob.open() as stream, strictly:
         variables = scipy.io.whosmat(stream)
     numeric = [variable for variable in variables if variable[2] in _MATLAB_NUMBERS]
     name = _pick({name: shape for name, shape, _ in numeric}, key, log)
     shape, kind = next(variable[1:] for variable in numeric if variable[0] == name)
     check_size(8 * max(shape) if kind == "sparse" else math.prod(shape))
-    with parsing("a MATLAB file"), blob.open() as stream, warnings.catch_warnings(action="ignore"):
-        return scipy.io.loadmat(stream, variable_names=[name])[name]
+    with blob.open() as stream, warnings.catch_warnings(action="ignore"):
+        variable = checked_variable(stream, name)
+        with parsing("a MATLAB file"):
+            return scipy.io.loadmat(variable, variable_names=[name])[name]
 
 
 def load_hdf5(blob: Blob, key: str | None, log: Log) -> Any:

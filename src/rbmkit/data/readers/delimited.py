@@ -16,10 +16,9 @@ from rbmkit.data.readers.grid import (
     head_of,
     is_note,
     is_total,
-    is_units,
     report_start,
 )
-from rbmkit.data.readers.header import Start, find_start
+from rbmkit.data.readers.header import Start, find_start, is_units
 from rbmkit.data.readers.options import WHITESPACE, Expected, ReadOptions
 from rbmkit.data.readers.source import Log
 from rbmkit.data.readers.spellings import NUMBER_GAPS, kind_of

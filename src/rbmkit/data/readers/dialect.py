@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator
-from itertools import islice
+from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from rbmkit.data.readers.options import WHITESPACE, ReadOptions, hint
@@ -14,6 +14,7 @@ _CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)
 _EXCEL_SEPARATOR = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 _SAMPLE_ROWS = 60
 _SAMPLE_CELLS = 40
+_SAMPLE_CHARACTERS = 65_536
 
 
 class Row(NamedTuple):
@@ -79,11 +80,18 @@ def sniff(text: str, suffix: str, options: ReadOptions) -> Fit:
     spaces = fits.pop(WHITESPACE)
     if options.decimal == "," and '"' not in text and not re.search(r"[^\d\s],|,[^\d\s]", text):
         del fits[","]
+    elif not re.search(r"\D,|,\D", text[:_SAMPLE_CHARACTERS]) and any(
+        fit.width > 1 and fit.regular >= fits[","].regular
+        for delimiter, fit in fits.items()
+        if delimiter != ","
+    ):
+        del fits[","]  # Every comma stands between digits, and something else splits as well.
     splitting = [fit for fit in fits.values() if fit.width > 1]
     best = max(splitting, key=lambda fit: (fit.regular, fit.numeric), default=None)
     if best is None:
-        named = suffix in (".csv", ".tsv")
-        if spaces.width > 1 and (spaces.numeric > 0.6 or not named):
+        # In a file named as CSV, spaces are more often inside the cells of a single column.
+        convincing = spaces.regular >= 0.7 and (spaces.numeric > 0.15 or '"' in text)
+        if spaces.width > 1 and (convincing or suffix not in (".csv", ".tsv")):
             return spaces
         # One column. A comma in some row will show as a ragged row, unless it is a decimal one.
         return fits.get(",", fits["\t"])
@@ -97,14 +105,19 @@ def describe(delimiter: str) -> str:
 
 
 def check_one_column_of_decimals(rows: list[Row], options: ReadOptions) -> None:
-    """Refuses to choose between one column of 1,5 and two columns under a title."""
-    if options.delimiter or options.decimal or len(rows) < 2 or len(rows[0].cells) != 1:
+    """Refuses to choose between one column of 1,5 and two columns of whole numbers."""
+    if options.delimiter or options.decimal or len(rows) < 2:
         return
-    if all(re.fullmatch(r"-?\d+(,\d+)?", ",".join(row.cells)) for row in rows[1:]):
-        pair = next((row for row in rows if len(row.cells) == 2), None)
-        if pair is not None:
+    body = list(
+        dropwhile(lambda row: len(row.cells) == 1 and kind_of(row.cells[0]) == "word", rows)
+    )
+    lines = {row.line: ",".join(row.cells) for row in body}
+    pairs = [(line, text) for line, text in lines.items() if "," in text]
+    if pairs and all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in lines.values()):
+        fractions = any(re.search(r"^-0,|,0\d", text) for _, text in pairs)
+        if len(rows[0].cells) == 1 or fractions:
             raise ValueError(
-                f"line {pair.line}: {','.join(pair.cells)} may be one number or two. Pass "
+                f"line {pairs[0][0]}: {pairs[0][1]} may be one number or two. Pass "
                 f"{hint('decimal', ',')} for one, or {hint('delimiter', ',')} for two."
             )
 

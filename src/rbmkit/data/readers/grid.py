@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from rbmkit.data.readers.dialect import Row
-from rbmkit.data.readers.header import HEAD_ROWS, Start, find_start
+from rbmkit.data.readers.header import HEAD_ROWS, Start, find_start, is_units
 from rbmkit.data.readers.numbers import parse
 from rbmkit.data.readers.options import Expected, ReadOptions, hint, listed, quoted
 from rbmkit.data.readers.source import Log
@@ -23,10 +23,6 @@ _TOTAL = re.compile(
 )
 _NOTE = re.compile(
     r"[#*†©] |\*\w|```|(?:sources?|notes?|generated|exported)\b.*[: ]", re.IGNORECASE
-)
-_UNIT = re.compile(
-    r"\(.*\)|\[.*\]|[%$€£]|-+|°[CF]|(?:[kcmµnd]?(?:g|m|s|L|l|mol|Pa|Hz)[²³23]?/?){1,2}|mmHg"
-    r"|units?|years?|days?|min|USD|EUR"
 )
 
 
@@ -93,14 +89,6 @@ def report_start(start: Start, rows: list[Row], log: Log) -> None:
         (log.note if worded else log.warn)(
             f"Took line {line} as column names; if it is data, pass {hint('header', False)}."
         )
-
-
-def is_units(row: Row) -> bool:
-    filled = [cell.strip() for cell in row.cells if cell.strip()]
-    kinds = set(map(kind_of, filled))
-    # Dashes alone are units only beside blanks; a row of nothing else is a row of gaps.
-    marked = "word" in kinds or len(filled) < len(row.cells)
-    return marked and "number" not in kinds and all(map(_UNIT.fullmatch, filled))
 
 
 def is_total(row: Row) -> bool:

@@ -1,5 +1,6 @@
 """Finding where a table starts, and whether its first row names the columns."""
 
+import re
 from collections import Counter
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,6 +14,10 @@ from rbmkit.data.readers.spellings import NUMBER_GAPS, kind_of, tidy
 HEAD_ROWS = 100
 # Enough columns to judge a header by.
 _SAMPLE_COLUMNS = 200
+_UNIT = re.compile(
+    r"\(.*\)|\[.*\]|[%$€£]|-+|°[CF]|(?:[kcmµnd]?(?:g|m|s|L|l|mol|Pa|Hz)[²³23]?/?){1,2}|mmHg"
+    r"|units?|years?|days?|min|USD|EUR"
+)
 
 
 class Start(NamedTuple):
@@ -40,7 +45,7 @@ def find_start(head: list[Row], options: ReadOptions, expected: Expected | None)
     first = next(i for i, row in enumerate(head) if len(row.cells) == width)
     if options.header is not False:
         typed = _typed_columns([row for row in head[first + 1 :] if len(row.cells) == width])
-        index = _fullest_row(head, width, typed)
+        index = _after_title_block(head, width) or _fullest_row(head, width, typed)
         body = [row for row in head[index + 1 :] if len(row.cells) == width]
         if options.header or _names_columns(_fitted(head[index], width, body), body):
             return _with_header(head, index)
@@ -48,6 +53,14 @@ def find_start(head: list[Row], options: ReadOptions, expected: Expected | None)
     while titles < len(head) - 1 and _is_plain_title(head[titles], width):
         titles += 1
     return Start(None, width, head[:titles], titles)
+
+
+def is_units(row: Row) -> bool:
+    filled = [cell.strip() for cell in row.cells if cell.strip()]
+    kinds = set(map(kind_of, filled))
+    # Dashes alone are units only beside blanks; a row of nothing else is a row of gaps.
+    marked = "word" in kinds or len(filled) < len(row.cells)
+    return marked and "number" not in kinds and all(map(_UNIT.fullmatch, filled))
 
 
 def _with_header(head: list[Row], index: int) -> Start:
@@ -62,7 +75,7 @@ def _fitted(row: Row, width: int, body: list[Row]) -> Row:
     cells = list(row.cells)
     if cells[0].strip() == "#" and len(cells) == width + 1:  # numpy.savetxt
         del cells[0]
-    elif cells[0].startswith("# "):
+    elif cells[0].startswith("# ") and not cells[0].startswith("# of "):
         cells[0] = cells[0][2:]
     if len(cells) == width - 1 and len(body) > 1 and width > 2:
         labels = [below.cells[0] for below in body]
@@ -97,6 +110,19 @@ def _typed_columns(rows: list[Row]) -> list[int]:
         if kinds["number"] + kinds["date"] >= max(kinds["word"], 1):
             typed.append(column)
     return typed
+
+
+def _after_title_block(head: list[Row], width: int) -> int | None:
+    """A full row of words that appear nowhere below, set off by a blank line from a title."""
+    for index, (above, row) in enumerate(pairwise(head[:6]), start=1):
+        if not any(kind_of(cell) == "word" for cell in above.cells):
+            break
+        if row.line > above.line + 1 + "".join(above.cells).count("\n"):
+            below = {cell for other in head[index + 1 :] for cell in other.cells}
+            worded = all(kind_of(cell) == "word" for cell in row.cells) and not is_units(row)
+            fresh = bool(below) and below.isdisjoint(row.cells)
+            return index if len(row.cells) == width and worded and fresh else None
+    return None
 
 
 def _fullest_row(head: list[Row], width: int, typed: list[int]) -> int:
@@ -180,7 +206,7 @@ def _numbers_name_columns(
     first = _floats(cells, columns)
     if len(first) < 2 or not _rises(first):
         return None if has_words else False
-    if has_words or (not cells[0] and columns[0] == 1 and cells[1] == "0"):
+    if has_words or _is_pandas_header(cells, body):
         return True
     rows = [_floats(row.cells, columns) for row in body]
     below = [value for row in rows for value in row]
@@ -198,6 +224,14 @@ def _numbers_name_columns(
     if len(first) >= 10:
         return True
     return None if counting and (len(first) > 2 or not whole or first[0] > 1) else False
+
+
+def _is_pandas_header(cells: list[str], body: list[Row]) -> bool:
+    """A blank over the index, then 0, 1, 2."""
+    index = {
+        row.cells[0] for row in body if row.cells[0].isdigit() or kind_of(row.cells[0]) == "word"
+    }
+    return cells == ["", *map(str, range(len(cells) - 1))] and len(index) == len(body)
 
 
 def _floats(cells: list[str], columns: list[int]) -> list[float]:

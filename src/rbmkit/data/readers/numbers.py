@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
+# The usual case, less the shape 1.234, whose point may group thousands.
+_SIMPLE = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d+(?:\.\d+)?", re.ASCII)
 _INFINITE = re.compile(r"[+-]?(?:inf|infinity|∞)", re.IGNORECASE)
 _CURRENCY = r"[$€£¥₹₩₽₺₪]|R\$|US\$|USD|EUR|GBP|CHF"
 _DRESSED = re.compile(
@@ -54,6 +56,9 @@ class NumberStyle:
 
 def parse(cell: str) -> Number | None:
     """Reads one stripped cell; None if it is not a number."""
+    if len(cell) < 400 and _SIMPLE.fullmatch(cell):
+        value = float(cell)
+        return Number({".": value} if "." in cell else {".": value, ",": value})
     if not cell.isascii():
         cell = cell.translate(_TO_ASCII)
     match = _DRESSED.fullmatch(cell) if len(cell) < 400 else None

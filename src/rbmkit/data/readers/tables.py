@@ -145,7 +145,13 @@ class _Table:
         if not self.named:  # Bare numbers are an array, and an array keeps every column.
             return None
         values, _ = self.numbers(position)
-        return unfit.why_not_numbers(name, values, first=position == 0 or bool(unnamed))
+        reason = unfit.why_not_numbers(name, values, first=position == 0 or bool(unnamed))
+        if reason is None and unfit.may_be_days(values):
+            self.log.warn(
+                f"Kept {quoted(name)} as numbers, though they may be a spreadsheet's dates; to "
+                f"leave it out, pass {hint('drop', [name])}."
+            )
+        return reason
 
     def convert(self, position: int, label: str) -> tuple[Any, NumberStyle | None]:
         known: Collection[str] | None = None

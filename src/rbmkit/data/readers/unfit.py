@@ -44,6 +44,13 @@ def why_not_numbers(name: str, values: NDArray[Any], *, first: bool) -> str | No
     return "a running number" if n_distinct == n >= enough else None
 
 
+def may_be_days(values: NDArray[Any]) -> bool:
+    """Whether numbers look like a spreadsheet's dates, from 1995 to 2035, stripped of format."""
+    present = values[~np.isnan(values)]
+    in_range = len(present) >= 6 and present.min() >= 34_700 and present.max() <= 49_700
+    return bool(in_range and not (present % 1).any() and (present % 10).any())
+
+
 def why_not_cells(cells: Cells, *, has_header: bool) -> str | None:
     """Why a column of text is neither numbers nor categories, or None if it may be."""
     filled = cells.filled

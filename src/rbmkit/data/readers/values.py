@@ -95,6 +95,11 @@ class Cells:
                 f"{hint('missing', [word])} for a gap, {hint('skip', [line])} to pass over the "
                 f"row, or {hint('text', [self.name])} for categories."
             )
+        if len(self.grid.columns) == 1 and self._is_packed_digits():
+            raise ValueError(
+                f"{self.where(self.filled[0])} looks like a row of digits, not one number. Put a "
+                "comma or a space between the digits."
+            )
         style = NumberStyle(self._decimal_mark(file_marks), self._unit())
         if style.unit:
             log.note(f"Read column {quoted(self.name)} without its {style.unit} sign.")
@@ -152,6 +157,10 @@ class Cells:
         for spellings in alike.values():
             if len(spellings) > 1:
                 log.warn(f"Kept {listed(spellings)} as different categories of {column}.")
+
+    def _is_packed_digits(self) -> bool:
+        packed = all(re.fullmatch("[012]{4,}", cell) for cell in self.filled)
+        return packed and len(set(map(len, self.filled))) == 1 and min(self.filled)[0] == "0"
 
     def _decimal_mark(self, file_marks: set[str]) -> str:
         if self.options.decimal:
