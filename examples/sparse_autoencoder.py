@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from torch import nn
 
-from rbmkit.nn import CardinalityMarginals
+from rbmkit.nn import CardinalityMarginals, KSubsetSample
 
 N_UNITS, K, N_STEPS, BATCH_SIZE = 128, 8, 1500, 64
-LEARNING_RATES, SEEDS = (0.003, 0.01, 0.03, 0.1), (0, 1, 2)
+LEARNING_RATES, SEEDS = (0.003, 0.01, 0.03, 0.1, 0.3), (0, 1, 2)
 
 
 def keep_largest(values):
@@ -24,6 +24,7 @@ def keep_largest(values):
 
 ACTIVATIONS = {
     "CardinalityMarginals": CardinalityMarginals(K),
+    "KSubsetSample": KSubsetSample(K),
     "top-k of sigmoid": lambda logits: keep_largest(logits.sigmoid()),
     "top-k of ReLU": lambda logits: keep_largest(logits.relu()),
 }

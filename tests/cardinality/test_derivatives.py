@@ -91,6 +91,12 @@ def test_results_may_be_changed_in_place():
     torch.testing.assert_close(doubled, 2 * plain)
 
 
+def test_transforms_inside_a_compiled_function():
+    per_row = torch.vmap(torch.func.grad(functools.partial(loss, marginals)))
+    compiled, logits = torch.compile(lambda x: 2 * per_row(x), backend="aot_eager"), leaf(3, 6)
+    torch.testing.assert_close(compiled(logits), 2 * per_row(logits))
+
+
 def test_compiles_to_one_graph():
     def total(logits, potential):
         hard = sum(loss(function, logits) for function in EXACT)

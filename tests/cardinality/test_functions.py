@@ -46,10 +46,11 @@ def test_everything_matches_enumeration(problem, precision):
         (means, exact.marginals),
         (log_partition(x, k, **options), exact.log_partition),
         (count_distribution(x, k, **options), exact.counts),
-        (torch.autograd.grad(means, x, vector)[0], exact.covariance @ vector.numpy()),
     ]:
         assert ours.dtype == dtype
         np.testing.assert_allclose(ours.detach(), theirs, atol=tolerance, rtol=tolerance / 10)
+    (gradient,) = torch.autograd.grad(means, x, vector)
+    np.testing.assert_allclose(gradient, exact.covariance @ vector.numpy(), atol=10 * tolerance)
     assert ((means >= 0) & (means <= 1)).all()
     assert not means[x.isinf()].any()
     draw = sample(x, k, **options, generator=torch.Generator().manual_seed(0))

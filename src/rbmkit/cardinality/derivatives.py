@@ -39,7 +39,7 @@ def _pair(results: Any) -> Any:
     return results[0], results[1] if len(results) > 1 else None
 
 
-def _remember(ctx: Any, inputs: Any, _output: Any) -> None:
+def _remember(ctx: Any, inputs: Any, output: Any) -> None:
     settings, *tensors = inputs
     ctx.settings = Settings(settings.min_count, settings.k, False, settings.finite_difference)
     ctx.counts_only = settings.counts_only
@@ -190,24 +190,31 @@ def _third_derivative(
     return torch.func.grad(under_potential, argnums=(0, 1))(logits, potential)
 
 
+def _apply(traceable: Any, eager: Any, *arguments: Any) -> Any:
+    if not torch.compiler.is_compiling():
+        return eager.apply(*arguments)
+    if torch._C._are_functorch_transforms_active():
+        # The compiler ignores a Function's rules inside vmap or grad, so those must run eagerly.
+        torch._dynamo.graph_break()
+    return traceable.apply(*arguments)
+
+
 def _covariance(settings: Settings, *tensors: Any) -> Any:
-    return _Covariance.apply(settings, *tensors)
+    return _apply(_Covariance, _Covariance, settings, *tensors)
 
 
 def log_partition(settings: Settings, logits: Tensor, potential: Tensor | None) -> Tensor:
-    function = _LogPartition if torch.compiler.is_compiling() else _EagerLogPartition
-    result: Tensor = function.apply(settings, logits, potential)
+    result: Tensor = _apply(_LogPartition, _EagerLogPartition, settings, logits, potential)
     return result
 
 
 def means(settings: Settings, logits: Tensor, potential: Tensor | None) -> tuple[Tensor, Any]:
     """The marginals, and P(c) under a potential or else None."""
-    function = _Means if torch.compiler.is_compiling() else _EagerMeans
-    units, counts = function.apply(settings, logits, potential)
+    units, counts = _apply(_Means, _EagerMeans, settings, logits, potential)
     return units, counts
 
 
 def sample(settings: Settings, logits: Tensor, potential: Any, counters: Tensor) -> Tensor:
     potential = None if potential is None else potential.detach()
-    result: Tensor = _Sample.apply(settings, logits.detach(), potential, counters)
+    result: Tensor = _apply(_Sample, _Sample, settings, logits.detach(), potential, counters)
     return result

@@ -94,7 +94,7 @@ def _shift_down(moved: Any, mass: Any) -> None:
 
 
 @helper
-def _moments_row(logits: Any, log_potential: Any, marginals: Any, counts: Any) -> float:
+def _moments_row(logits: Any, log_potential: Any, marginals: Any, counts: Any) -> Any:
     take, mass, log_partition = _forward(logits, log_potential, len(marginals) or 1)
     for c in range(len(mass)):
         counts[c] = mass[c]

@@ -4,18 +4,15 @@ Logits are [rows, N] in float32 or float64, and 0 ≤ min_count ≤ k. Nothing i
 sees nothing. A row that has no distribution gives NaN or arbitrary values.
 """
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from rbmkit.kernels.cardinality import native, portable
 
 
-def _backend(logits: Tensor) -> Any:
-    # Fake tensors claim to be on the CPU, but have no memory for a kernel to read.
-    has_memory = type(logits) is Tensor or type(logits) is torch.nn.Parameter
-    return native if logits.is_cpu and has_memory else portable
+def _has_host_memory(logits: Tensor) -> bool:
+    # Fake tensors claim to be on the CPU, but have nothing for a kernel to read.
+    return logits.is_cpu and (type(logits) is Tensor or type(logits) is torch.nn.Parameter)
 
 
 def _limits(logits: Tensor, min_count: int, k: int) -> tuple[int, int]:
@@ -33,7 +30,8 @@ def marginals(logits: Tensor, min_count: int, k: int) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    return _backend(logits).marginals(logits, min_count, k)
+    kernel = native.marginals if _has_host_memory(logits) else portable.marginals
+    return kernel(logits, min_count, k)
 
 
 def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
@@ -41,7 +39,8 @@ def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return logits.new_zeros(len(logits))
-    return _backend(logits).log_partition(logits, min_count, k)
+    kernel = native.log_partition if _has_host_memory(logits) else portable.log_partition
+    return kernel(logits, min_count, k)
 
 
 def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) -> Tensor:
@@ -49,7 +48,8 @@ def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) 
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    return _backend(logits).covariance_product(logits, min_count, k, vectors)
+    kernel = native.covariance_product if _has_host_memory(logits) else portable.covariance_product
+    return kernel(logits, min_count, k, vectors)
 
 
 def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
@@ -57,7 +57,8 @@ def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    return _backend(logits).sample(logits, min_count, k, counters)
+    kernel = native.sample if _has_host_memory(logits) else portable.sample
+    return kernel(logits, min_count, k, counters)
 
 
 def moments_with_potential(
@@ -68,7 +69,8 @@ def moments_with_potential(
     Counts above N are dropped. Without marginals, the second result has no columns.
     """
     potential = _potential(logits, log_potential)
-    log_z, means, counts = _backend(logits).chain_moments(logits, potential, with_marginals)
+    kernel = native.chain_moments if _has_host_memory(logits) else portable.chain_moments
+    log_z, means, counts = kernel(logits, potential, with_marginals)
     return log_z.to(logits.dtype), means.to(logits.dtype), counts.to(logits.dtype)
 
 
@@ -76,12 +78,16 @@ def covariance_product_with_potential(
     logits: Tensor, log_potential: Tensor, unit_vectors: Tensor, count_vectors: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The derivatives of the marginals and of P(c) along a change of the logits and of log ψ."""
-    units, counts = _backend(logits).chain_covariance_product(
-        logits, _potential(logits, log_potential), unit_vectors, count_vectors
+    kernel = (
+        native.chain_covariance_product
+        if _has_host_memory(logits)
+        else portable.chain_covariance_product
     )
+    units, counts = kernel(logits, _potential(logits, log_potential), unit_vectors, count_vectors)
     return units.to(logits.dtype), counts.to(logits.dtype)
 
 
 def sample_with_potential(logits: Tensor, log_potential: Tensor, counters: Tensor) -> Tensor:
     """An exact draw of h, [rows, N], for log ψ of [C] or [rows, C]."""
-    return _backend(logits).chain_sample(logits, _potential(logits, log_potential), counters)
+    kernel = native.chain_sample if _has_host_memory(logits) else portable.chain_sample
+    return kernel(logits, _potential(logits, log_potential), counters)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.cardinality import chain, limits
+from rbmkit.kernels.cardinality import chain, covariance, limits
 from rbmkit.kernels.cardinality.rejection import rejection_kernel
 
 # Rough counts of simple operations: for a unit under limits, and for a unit and count of the chain.
@@ -43,7 +43,7 @@ def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
 def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) -> Tensor:
     x = _array(logits)
     out = np.empty_like(x)
-    limits.covariance_kernel(2 * _LIMITS_WORK * x.size, x, min_count, k, _array(vectors), out)
+    covariance.covariance_kernel(2 * _LIMITS_WORK * x.size, x, min_count, k, _array(vectors), out)
     return torch.from_numpy(out)
 
 

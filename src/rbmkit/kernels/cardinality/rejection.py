@@ -34,8 +34,8 @@ def _run_chains(p: Any, q: Any, uniforms: Any, n_blocks: int) -> Any:
     for c in range(size + 2):
         for b in range(n_blocks):
             masses[c, b] = before[c, b] = c == 1
-    for j in range(len(p)):
-        choices[j] = 0
+    for unit in range(len(p)):
+        choices[unit] = 0
     for i in range(size):
         before, masses = masses, before
         for c in range(i + 2):
@@ -84,8 +84,7 @@ def _follow_choices(choices: Any, counts: Any) -> None:
 
 @helper
 def _sample_row(row: Any, min_count: int, k: int, counter: int, max_tries: int, out: Any) -> bool:
-    logits = padded(row)
-    p, q = np.empty(len(logits), row.dtype), np.empty(len(logits), row.dtype)
+    logits, p, q = padded(row)
     tilt = solve_tilt(logits, len(row), min_count, k, p, q)
     if math.isnan(tilt.mean):
         return False

@@ -41,6 +41,7 @@ def _tilted(logit: Any, pivot: Any, offset: Any) -> Any:
 @scalar
 def _probabilities(y: Any) -> Any:
     """sigmoid(y) and sigmoid(-y), each to full relative precision."""
+    odds: Any
     if isinstance(y, np.float32):
         odds = f32(0.0) if abs(y) > f32(-_LOG_NEGLIGIBLE) else exp(-abs(y))
         likelier = f32(1.0) / (f32(1.0) + odds)
@@ -100,11 +101,11 @@ def _ranked(logits: Any, rank: int, scratch: Any) -> float:
 
 @scalar
 def padded(row: Any) -> Any:
-    """A copy of a row of logits, followed by masked units."""
-    logits = np.empty((len(row) + _PADDING - 1) // _PADDING * _PADDING, row.dtype)
-    for j in range(len(logits)):
-        logits[j] = row[j] if j < len(row) else row.dtype.type(-math.inf)
-    return logits
+    """A copy of a row of logits followed by masked units, and room for its p and q."""
+    space = np.empty((3, (len(row) + _PADDING - 1) // _PADDING * _PADDING), row.dtype)
+    for j in range(space.shape[1]):
+        space[0, j] = row[j] if j < len(row) else row.dtype.type(-math.inf)
+    return space[0], space[1], space[2]
 
 
 @helper

@@ -22,7 +22,7 @@ def _down(values: Tensor) -> Tensor:
 
 
 def _forward(logits: Tensor, log_potential: Tensor) -> tuple[list[Tensor], Tensor]:
-    """For each unit, P(it is on | the count up to and including it); and each count's log weight."""
+    """For each unit, P(on | the count up to and including it); and each count's log weight."""
     x = logits.double().clamp(min=_LOG_ZERO)
     log_weights = pad(x.new_zeros(len(x), 1), (0, log_potential.shape[1] - 1), value=_LOG_ZERO)
     takes = []
