@@ -9,6 +9,12 @@ __version__ = "0.1.0"
 _HOMES = {
     "RBM": "estimators.rbm",
     "CardinalityRBM": "estimators.cardinality",
+    "ConvSpikeSlabRBM": "estimators.convolutional",
+    "DeepBeliefClassifier": "estimators.deep_belief",
+    "DeepBeliefRegressor": "estimators.deep_belief",
+    "PatchFeatures": "estimators.patch_features",
+    "RBMImputer": "estimators.imputer",
+    "sequence_weights": "data.weights",
     "SpikeSlabRBM": "estimators.spike_slab",
     "load": "estimators.persistence",
     "read": "data.readers",
@@ -18,9 +24,15 @@ _SUBMODULES = ("cardinality", "datasets", "exceptions", "nn", "plot")
 __all__ = [
     "RBM",
     "CardinalityRBM",
+    "ConvSpikeSlabRBM",
+    "DeepBeliefClassifier",
+    "DeepBeliefRegressor",
+    "PatchFeatures",
+    "RBMImputer",
     "SpikeSlabRBM",
     "load",
     "read",
+    "sequence_weights",
 ]
 
 

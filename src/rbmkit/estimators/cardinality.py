@@ -1,0 +1,112 @@
+"""The cardinality RBM of Swersky, Tarlow, Sutskever, Salakhutdinov, Zemel and Adams (2012)."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from rbmkit.estimators.arguments import flag, is_auto, number, whole
+from rbmkit.estimators.fitted import Array
+from rbmkit.estimators.inspection import as_array
+from rbmkit.estimators.rbm import BinaryHiddenRBM
+from rbmkit.machine.build import Blueprint
+from rbmkit.machine.gates import CountPotential
+from rbmkit.machine.machine import Machine
+
+_SOFT_REACH = 8  # In units of softness: by there ψ has fallen by e^-32.
+
+
+@dataclass(eq=False, repr=False)
+class CardinalityRBM(BinaryHiddenRBM):
+    """An RBM whose hidden units compete: P(h | v) ∝ ψ(Σh) exp((b + v'W)·h), inferred exactly.
+
+    Parameters
+    ----------
+    n_components : the number N of binary hidden units h.
+    k, min_count : ψ(c) is 1 for ``min_count`` ≤ c ≤ ``k``, and 0 otherwise. ``"auto"`` is a tenth
+        of the units and at least 1, or the last count of ``log_potential`` if that is given.
+    n_groups : splits the units into equal consecutive groups, each with its own count.
+    softness : if above 0, counts past k are allowed, at log ψ(c) = -((c - k) / softness)² / 2.
+    log_potential : log ψ(c) for c = 0, 1, ...; counts past its end are forbidden.
+    fit_potential : whether log ψ is learned, over the counts that it allows at the start.
+    sparsity : the target ρ of the penalty against dead units. ``"auto"`` is k over the size of a
+        group, and None turns the penalty off.
+    visible, center : as for ``RBM``.
+
+    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
+    """
+
+    _: KW_ONLY
+    k: int | str = "auto"
+    min_count: int = 0
+    n_groups: int = 1
+    softness: float = 0.0
+    log_potential: Any = None
+    fit_potential: bool = False
+
+    def _hidden_blueprint(self) -> dict[str, Blueprint]:
+        n_units = whole("n_components", self.n_components)
+        n_groups = whole("n_groups", self.n_groups, 1, n_units)
+        if n_units % n_groups:
+            raise ValueError(f"n_groups={n_groups} does not divide n_components={n_units} evenly.")
+        size, given = n_units // n_groups, self._given_potential()
+        automatic = max(1, size // 10, whole("min_count", self.min_count, 0, size))
+        most = size if given is None else min(size, len(given) - 1)
+        k = whole(
+            "k", (automatic if given is None else most) if is_auto(self.k) else self.k, 1, most
+        )
+        count = {
+            "k": k,
+            "min_count": whole("min_count", self.min_count, 0, k),
+            "n_groups": n_groups,
+        }
+        return {"hidden": {"size": n_units, "count": count | self._potential(given, k, size)}}
+
+    def _given_potential(self) -> Array | None:
+        if self.log_potential is None:
+            return None
+        values = np.asarray(self.log_potential)
+        if (
+            values.dtype.kind not in "fiu"
+            or values.ndim != 1
+            or len(values) < 2
+            or not np.isfinite(values).all()
+        ):
+            raise ValueError(
+                "log_potential must list a finite number for each count from 0 to at least 1. To "
+                "forbid counts, end the list or set min_count."
+            )
+        return values.astype(np.float64)
+
+    def _potential(self, given: Array | None, k: int, size: int) -> Blueprint:
+        softness = number("softness", self.softness, allow_zero=True)
+        is_learned = flag("fit_potential", self.fit_potential)
+        if given is not None and softness:
+            raise ValueError("Give either softness or log_potential, not both.")
+        if given is None and not softness and not is_learned:
+            return {}
+        if given is None:
+            excess = np.arange(min(size, k + math.ceil(_SOFT_REACH * softness)) + 1) - k
+            values = -0.5 * (excess.clip(0) / (softness or 1)) ** 2
+        else:
+            values = given[: k + 1]
+        return {"log_potential": values.tolist(), "is_learned": is_learned}
+
+    def _automatic_sparsity(self, machine: Machine) -> float | None:
+        count = machine.blueprint["hidden"]["hidden"]["count"]
+        share = count["k"] * count["n_groups"] / machine.n_hidden
+        return share if share < 1 else None
+
+    @property
+    def k_(self) -> int:
+        """The ``k`` in use, with "auto" resolved."""
+        return int(self._fitted.machine.blueprint["hidden"]["hidden"]["count"]["k"])
+
+    @property
+    def log_potential_(self) -> Array:
+        """log ψ(c) from c = 0 to the largest allowed count, with -inf where c is forbidden."""
+        gate: Any = self._fitted.machine.groups[0].units.gate
+        if isinstance(gate, CountPotential):
+            return as_array(gate.bounded())
+        return np.where(np.arange(gate.k + 1) < gate.min_count, -np.inf, 0.0)

@@ -1,0 +1,139 @@
+"""The convolutional spike-and-slab RBM."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.table import as_table
+from rbmkit.estimators.arguments import whole
+from rbmkit.estimators.base import Design
+from rbmkit.estimators.fitted import Array
+from rbmkit.estimators.inspection import as_array
+from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM
+from rbmkit.machine.build import Blueprint
+from rbmkit.machine.machine import Machine
+
+# The eigenvalue bounds would need a decomposition of the unrolled weights at every update.
+_CONSTRAINTS = ("ball", "phi_scalar", "phi_diagonal", "phi_l1")
+
+
+@dataclass(eq=False, repr=False)
+class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
+    """A spike-and-slab RBM of whole images, with W and Φ shared across positions.
+
+    μ, α and b belong to each unit. Images are (n, height, width) or (n, height, width, channels),
+    or flat rows if ``image_shape`` is given; samples come back in the same form. Features are
+    ordered by row, column and filter, and the global units follow.
+
+    Parameters
+    ----------
+    n_components : the number of filters.
+    filter_size : their side in pixels. They stand wherever they fit inside the image.
+    n_global : the number of dense units beside the convolutional ones.
+    image_shape : (height, width) or (height, width, channels), for flat rows.
+    constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
+    radius, fit_mu, fit_phi, features, sparsity : as for ``SpikeSlabRBM``.
+
+    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
+    """
+
+    n_components: int = 64
+    _: KW_ONLY
+    filter_size: int = 9
+    n_global: int = 1000
+    image_shape: tuple[int, ...] | None = None
+
+    def _design(self, X: Any, sample_weight: Any) -> Design:
+        X = X if hasattr(X, "shape") else np.asarray(X)
+        shape = self._checked_shape(X.shape)
+        height, width, channels = (*shape, 1)[:3]
+        table = as_table(_flattened(X))
+        # A scale for each pixel would stop the weights from being shared.
+        by_channel = np.arange(table.n_columns) % channels
+        encoding = Encoding.fit(table, "gaussian", weights=sample_weight, scale_groups=by_channel)
+        slab = self._slab_blueprint(_CONSTRAINTS)
+        convolution = {
+            "image_shape": [height, width, channels],
+            "filter_size": whole("filter_size", self.filter_size, 1, min(height, width)),
+            "example_shape": list(X.shape[1:]),
+        }
+        n_filters, n_global = whole("n_components", self.n_components), self.n_global
+        groups = {"filters": {"size": n_filters, "slab": slab, "convolution": convolution}}
+        if whole("n_global", n_global, 0):
+            groups["global"] = {"size": int(n_global), "slab": slab}
+        return table, encoding, groups
+
+    def _checked_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        if self.image_shape is None:
+            if len(shape) in (3, 4):
+                return tuple(shape[1:])
+            if len(shape) == 2:
+                raise ValueError(
+                    f"X has flat rows of {shape[1]} feature(s), so ConvSpikeSlabRBM needs "
+                    "image_shape=(height, width, channels). Or give images of that shape."
+                )
+            raise ValueError(f"X must have shape (n, height, width[, channels]), not {shape}.")
+        if not isinstance(self.image_shape, tuple | list) or len(self.image_shape) not in (2, 3):
+            raise ValueError(
+                f"image_shape must be (height, width[, channels]), not {self.image_shape!r}."
+            )
+        given = tuple(whole("each side of image_shape", side) for side in self.image_shape)
+        if tuple(shape[1:]) not in (given, (math.prod(given),)):
+            raise ValueError(f"X has shape {tuple(shape)}, which does not fit image_shape={given}.")
+        return given
+
+    @property
+    def _convolution(self) -> Blueprint:
+        convolution: Blueprint = self._fitted.machine.blueprint["hidden"]["filters"]["convolution"]
+        return convolution
+
+    def _flat(self, X: Any, machine: Machine) -> Any:
+        X = X if hasattr(X, "shape") else np.asarray(X)
+        expected = machine.blueprint["hidden"]["filters"]["convolution"]["image_shape"]
+        if len(X.shape) > 2 and [*X.shape[1:], 1][:3] != expected:
+            raise ValueError(
+                f"X has images of shape {tuple(X.shape[1:])}, but the model was fitted on "
+                f"{tuple(expected)}."
+            )
+        return _flattened(X)
+
+    def _shaped(self, rows: Any) -> Any:
+        shape = self._convolution["example_shape"]
+        return rows if len(shape) == 1 else np.asarray(rows).reshape(-1, *shape)
+
+    def _filters(self, by_filter: Array, power: int) -> Array:
+        size, channels = self._convolution["filter_size"], self._convolution["image_shape"][2]
+        scale = self._fitted.encoding.scale[:channels] ** power
+        filters: Array = by_filter.T.reshape(-1, size, size, channels) / scale
+        return filters
+
+    @property
+    def components_(self) -> Array:
+        """The shared filters W, of shape (n_components, filter_size, filter_size, channels)."""
+        return self._filters(as_array(self._fitted.machine.groups[0].weights), 1)
+
+    @property
+    def phi_(self) -> Array:
+        """The shared Φ, shaped like ``components_``."""
+        group = self._fitted.machine.groups[0]
+        return self._filters(as_array(0 * group.weights if group.phi is None else group.phi), 2)
+
+    @property
+    def global_components_(self) -> Array:
+        """The dense units' W, of shape (n_global, height, width, channels)."""
+        dense = super().components_ if len(self._fitted.machine.groups) > 1 else np.empty(0)
+        return dense.reshape(-1, *self._convolution["image_shape"])
+
+    def topics(self, n_top: int = 10) -> list[list[str]]:
+        """Not defined for shared filters: look at ``components_``."""
+        raise ValueError("Shared filters have no named columns. Plot components_ instead.")
+
+
+def _flattened(X: Any) -> Any:
+    if len(X.shape) <= 2:
+        return X
+    images = X if hasattr(X, "reshape") else np.asarray(X)
+    return images.reshape(X.shape[0], math.prod(X.shape[1:]))

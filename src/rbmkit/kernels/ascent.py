@@ -1,0 +1,146 @@
+"""One in-place step of Adam, or of SGD with momentum, in a single pass over memory."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.fastmath import f32
+from rbmkit.kernels.jit import helper, is_native, prange, scalar, threaded
+
+# Sums across rows are split into this many parts at any thread count, so they round alike.
+_PARTS = 16
+_TINY = f32(1e-30)  # Keeps decaying moments clear of denormals, which are slow.
+_EPSILON = 1e-8
+
+
+class Rule(NamedTuple):
+    """With g = gradient - decay·θ, the moments are m ← β₁m + (1-β₁)g and s ← β₂s + (1-β₂)g².
+
+    θ then moves by rate·m / (√s + ε), or by rate·m where β₂ is 0, which stands for SGD.
+    """
+
+    rate: float
+    decay: float
+    beta1: float
+    beta2: float
+
+
+class Slot(NamedTuple):
+    """A parameter θ with its moments m and s, all contiguous and of one shape."""
+
+    parameter: Tensor
+    first: Tensor
+    second: Tensor
+
+
+class Centring(NamedTuple):
+    """What turns a weight step into a step of W in the energy -(v - v̄)'W(h - h̄) - a'v - b'h."""
+
+    visible_offset: Tensor
+    hidden_offset: Tensor
+    visible_gradient: Tensor
+    hidden_gradient: Tensor
+    visible_bias: Tensor
+    hidden_bias: Tensor
+
+
+@scalar
+def _advance(theta: Any, first: Any, second: Any, j: int, gradient: Any, rule: Any) -> Any:
+    rate, decay, beta1, beta2 = f32(rule[0]), f32(rule[1]), f32(rule[2]), f32(rule[3])
+    g = gradient - decay * theta[j]
+    m = beta1 * first[j] + (f32(1.0) - beta1) * g + _TINY
+    s = beta2 * second[j] + (f32(1.0) - beta2) * g * g + _TINY
+    change = rate * m / (np.sqrt(s) + f32(_EPSILON) if beta2 > 0 else f32(1.0))
+    first[j], second[j] = m, s
+    theta[j] += change
+    return change
+
+
+@helper
+def _step_part(theta: Any, first: Any, second: Any, gradient: Any, rule: Any) -> None:
+    for j in range(len(theta)):
+        _advance(theta, first, second, j, gradient[j], rule)
+
+
+@threaded
+def _step(theta: Any, first: Any, second: Any, gradient: Any, rule: Any) -> None:
+    size = max(4096, theta.size // _PARTS + 1)
+    for part in prange((theta.size + size - 1) // size):
+        own = slice(np.int64(part) * size, (np.int64(part) + 1) * size)
+        _step_part(theta[own], first[own], second[own], gradient[own], rule)
+
+
+@helper
+def _centred_rows(
+    slot: Any, gradient: Any, rule: Any, centring: Any, part: int, shift: Any
+) -> None:
+    v_offset, h_offset, v_gradient, h_gradient, v_bias = centring
+    change = np.empty_like(h_offset)
+    for i in range(len(gradient) * part // _PARTS, len(gradient) * (part + 1) // _PARTS):
+        theta, first, second, raw = slot[0][i], slot[1][i], slot[2][i], gradient[i]
+        offset, own_gradient = v_offset[i], v_gradient[i]
+        for j in range(len(theta)):
+            change[j] = raw[j] - offset * h_gradient[j] - own_gradient * h_offset[j]
+        for j in range(len(theta)):
+            change[j] = _advance(theta, first, second, j, change[j], rule)
+        moved = f32(0.0)
+        for j in range(len(theta)):
+            moved += change[j] * h_offset[j]
+            shift[j] += change[j] * offset
+        v_bias[i] -= moved
+
+
+@helper
+def _subtract_rows(target: Any, rows: Any) -> None:
+    for i in range(len(rows)):
+        for j in range(len(target)):
+            target[j] -= rows[i, j]
+
+
+@threaded
+def _centred_step(
+    theta: Any, first: Any, second: Any, gradient: Any, rule: Any, shifts: Any,
+    v_offset: Any, h_offset: Any, v_gradient: Any, h_gradient: Any, v_bias: Any, h_bias: Any,
+) -> None:  # fmt: skip
+    for part in prange(_PARTS):
+        centring = (v_offset, h_offset, v_gradient, h_gradient, v_bias)
+        _centred_rows(
+            (theta, first, second), gradient, rule, centring, np.int64(part), shifts[part]
+        )
+    _subtract_rows(h_bias, shifts)
+
+
+def _step_portable(slot: Slot, gradient: Tensor, rule: Rule) -> Tensor:
+    g = gradient - rule.decay * slot.parameter
+    change = rule.rate * slot.first.lerp_(g, 1 - rule.beta1)
+    slot.second.lerp_(g * g, 1 - rule.beta2)
+    if rule.beta2 > 0:
+        change /= slot.second.sqrt() + _EPSILON
+    slot.parameter.add_(change)
+    return change
+
+
+def step(slot: Slot, gradient: Tensor, rule: Rule) -> None:
+    """Move a parameter up its gradient."""
+    if not is_native(gradient):
+        _step_portable(slot, gradient, rule)
+        return
+    flat = [tensor.numpy().ravel() for tensor in (*slot, gradient)]
+    _step(10 * flat[0].size, *flat, tuple(rule))
+
+
+def centred_step(slot: Slot, gradient: Tensor, rule: Rule, centring: Centring) -> None:
+    """Move W [D, N] up its centred gradient, and shift both biases to keep the centred ones."""
+    if not is_native(gradient):
+        centred = gradient - torch.outer(centring.visible_offset, centring.hidden_gradient)
+        centred -= torch.outer(centring.visible_gradient, centring.hidden_offset)
+        change = _step_portable(slot, centred, rule)
+        centring.visible_bias.sub_(change @ centring.hidden_offset)
+        centring.hidden_bias.sub_(centring.visible_offset @ change)
+        return
+    matrices = [tensor.numpy() for tensor in (*slot, gradient.contiguous())]
+    shifts = np.zeros((_PARTS, matrices[0].shape[1]), np.float32)
+    vectors = [tensor.numpy() for tensor in centring]
+    _centred_step(12 * matrices[0].size, *matrices, tuple(rule), shifts, *vectors)

@@ -1,0 +1,129 @@
+"""log Z: exact where that is quick, and otherwise annealed both ways."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood import annealing
+from rbmkit.likelihood.exact import cheapest_enumeration, enumerate_log_partition
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
+from rbmkit.sampling.path import Moments, Path
+
+QUICK_ENUMERATION = 3e9  # Unit evaluations: a few seconds.
+_HOPELESS_ENUMERATION = 1e14
+_FIRST_STEPS, _MOST_STEPS = 250, 16_000
+_DEFAULT_WORK = 7e11  # Multiply-adds of upward passes in one direction.
+_WANTED_STDERR = 0.05
+_TOLERATED_GAP = 0.5
+
+
+@dataclass(frozen=True)
+class LogPartition:
+    """log Z in nats.
+
+    ``method`` is ``"exact"`` or ``"ais"``. ``forward`` anneals up from independent units and
+    tends to be low; ``reverse`` anneals down from the model's chains and tends to be high. Neither
+    is a bound. Where they ``agree``, ``value`` is their mean; otherwise it is the larger, which
+    gives the lower likelihood. ``stderr`` counts half the gap between them. ``is_proper`` is false
+    for a spike-and-slab density that, as far as can be shown, only its ball keeps finite.
+    """
+
+    value: float
+    stderr: float
+    forward: float
+    reverse: float
+    method: str
+    agree: bool = True
+    is_proper: bool = True
+
+    def __float__(self) -> float:
+        return self.value
+
+    def doubts(self) -> list[str]:
+        """Reasons to trust the value less than its standard error suggests."""
+        found = []
+        if not self.agree:
+            found.append(
+                f"The two estimates of log Z disagree: {self.forward:.2f} annealing up and "
+                f"{self.reverse:.2f} annealing down. Likelihoods use the larger and may still be "
+                "too high. Call log_partition with a larger n_steps (--steps)."
+            )
+        if not self.is_proper:
+            found.append(
+                "Only the ball is known to keep this density proper, and annealing can miss mass "
+                "piled against its wall. For a likelihood that is sure to be meaningful, fit with "
+                'another constraint, such as "mixed".'
+            )
+        return found
+
+
+def _combine(up: annealing.Estimate, down: annealing.Estimate, is_proper: bool) -> LogPartition:
+    gap, noise = abs(up.value - down.value), math.hypot(up.stderr, down.stderr)
+    agree = gap <= _TOLERATED_GAP + min(2 * noise, _TOLERATED_GAP)
+    value = (up.value + down.value) / 2 if agree else max(up.value, down.value)
+    stderr = math.hypot(noise, gap) / 2
+    return LogPartition(value, stderr, up.value, down.value, "ais", agree, is_proper)
+
+
+def _step_counts(machine: Machine, n_chains: int) -> list[int]:
+    """Budgets to try in turn, each four times the last."""
+    work = n_chains * machine.work_per_row * (4 if has_slabs(machine) else 1)
+    counts = [int(min(max(_DEFAULT_WORK / work, _FIRST_STEPS), _MOST_STEPS))]
+    while counts[0] >= 4 * _FIRST_STEPS:
+        counts.insert(0, counts[0] // 4)
+    return counts
+
+
+def annealed_log_partition(
+    path: Path, chains: Tensor | None, n_chains: int, n_steps: int | None, stream: RandomStream
+) -> LogPartition:
+    machine = path.machine
+    is_proper = machine.radius is None or UnrolledSpikeSlab.of(machine).is_certainly_proper()
+    for steps in [n_steps] if n_steps else _step_counts(machine, n_chains):
+        up, start = annealing.forward(path, n_chains, steps, stream)
+        # Training chains may hold modes that annealing never found, so they make the better check.
+        if chains is not None:
+            start = chains[torch.arange(n_chains, device=chains.device) % len(chains)]
+        for _ in range(steps // 4):
+            start = machine.sweep(start, stream)
+        result = _combine(up, annealing.reverse(path, start, steps, stream), is_proper)
+        if result.stderr < _WANTED_STDERR:
+            break
+    return result
+
+
+def log_partition(
+    machine: Machine,
+    moments: Moments,
+    chains: Tensor | None,
+    stream: RandomStream,
+    *,
+    method: str = "auto",
+    n_chains: int = 100,
+    n_steps: int | None = None,
+) -> LogPartition:
+    """See ``LogPartition``. ``chains`` are the training chains, if there are any."""
+    enumeration = None if method == "ais" else cheapest_enumeration(machine)
+    limit = _HOPELESS_ENUMERATION if method == "exact" else QUICK_ENUMERATION
+    if enumeration is not None and enumeration.cost <= limit:
+        value = enumerate_log_partition(machine, enumeration)
+        return LogPartition(value, 0.0, value, value, "exact")
+    if method == "exact":
+        cause = (
+            "the ball has no closed form" if enumeration is None else "there are too many states"
+        )
+        raise ValueError(f'log Z cannot be computed exactly: {cause}. Use method="ais".')
+    return annealed_log_partition(Path(machine, moments), chains, n_chains, n_steps, stream)
+
+
+def rough_log_partition(machine: Machine, moments: Moments) -> float:
+    """A cheap log Z for following training. Its seed is fixed, so that its noise partly cancels."""
+    enumeration = cheapest_enumeration(machine)
+    if enumeration is not None and enumeration.cost <= QUICK_ENUMERATION / 30:
+        return enumerate_log_partition(machine, enumeration)
+    stream = RandomStream(0, machine.device)
+    return annealing.forward(Path(machine, moments), 32, 500, stream)[0].value

@@ -1,0 +1,47 @@
+"""A hidden layer together with the weights that join it to the visible units."""
+
+from torch import Tensor
+
+from rbmkit.machine.couplings import Coupling
+from rbmkit.machine.layers.base import HiddenUnits
+from rbmkit.machine.signals import Field, Hidden, Parameters
+
+
+class HiddenGroup:
+    """Adds -v'W·value to the energy and, where ``phi`` is given, ½ (v²)'Φ·activity."""
+
+    def __init__(self, units: HiddenUnits, coupling: Coupling, *, has_phi: bool = False) -> None:
+        self.units, self.coupling = units, coupling
+        self.size = len(units.bias)
+        self.weights = units.bias.new_zeros(coupling.shape)
+        self.phi = units.bias.new_zeros(coupling.shape) if has_phi else None
+
+    def parameters(self) -> Parameters:
+        phi = {} if self.phi is None else {"phi": self.phi}
+        return {"weights": self.weights, **phi, **self.units.parameters()}
+
+    def by_filter(self, per_unit: Tensor) -> Tensor:
+        """A view of a per-unit vector as [positions, filters]."""
+        return per_unit.view(self.coupling.n_positions, -1)
+
+    def up(self, v: Tensor, maybe_sparse: bool) -> Field:
+        linear = self.coupling.up(v, self.weights, maybe_sparse=maybe_sparse)
+        if self.phi is None:
+            return Field(linear)
+        return Field(linear, self.coupling.up(v.square().mul_(-0.5), self.phi, maybe_sparse=False))
+
+    def down(self, hidden: Hidden) -> Field:
+        linear = self.coupling.down(hidden.value, self.weights)
+        if self.phi is None:
+            return Field(linear)
+        return Field(linear, self.coupling.down(hidden.activity, self.phi))
+
+    def gradient(
+        self, v: Tensor, field: Field, activity: Tensor, weights: Tensor, maybe_sparse: bool
+    ) -> Parameters:
+        gradient, weighted = self.units.gradient(field, activity, weights)
+        gradient["weights"] = self.coupling.gradient(v, weighted.value, maybe_sparse=maybe_sparse)
+        if self.phi is not None:
+            squares = v.square().mul_(-0.5)
+            gradient["phi"] = self.coupling.gradient(squares, weighted.activity, maybe_sparse=False)
+        return gradient

@@ -1,0 +1,83 @@
+"""Known faults of a trained model, each with its remedy."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rbmkit.data.rows import Rows
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import side_by_side
+from rbmkit.sampling.mixing import persistence
+from rbmkit.training import monitor
+from rbmkit.training.learner import Learner
+
+_TOLERATED_SHARE = 0.1
+_MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
+_STUCK_SWEEPS = 50
+
+
+def dead_units(lifetime: Tensor, target: float | None) -> Tensor:
+    """Which units have a mean activity under a tenth of the target, or under 0.001 with none."""
+    return lifetime < (1e-3 if target is None else target / 10)
+
+
+def activity_faults(activity: Tensor, target: float | None) -> Iterator[str]:
+    """Faults that show in the hidden means [rows, N]."""
+    lifetime, population = activity.mean(0), activity.sum(1)
+    dead = float(dead_units(lifetime, target).float().mean())
+    if dead > _TOLERATED_SHARE:
+        yield (
+            f"{dead:.0%} of the hidden units are dead: they almost never turn on. Use fewer units, "
+            "a lower learning_rate, or a sparsity target with a larger sparsity_weight."
+        )
+    saturated = float((lifetime > 0.99).float().mean())
+    if saturated > _TOLERATED_SHARE:
+        yield (
+            f"{saturated:.0%} of the hidden units are saturated: they are on for almost every row. "
+            "Lower learning_rate, or set sparsity."
+        )
+    silent = float((population < 0.1).float().mean())
+    if silent > _TOLERATED_SHARE and population.mean() >= 2:
+        yield (
+            f"{silent:.0%} of the rows are dead examples: they turn on no hidden unit. Lower "
+            "sparsity_weight, or use CardinalityRBM with min_count=1."
+        )
+
+
+def _stuck_chains(learner: Learner) -> Iterator[str]:
+    machine, start = learner.machine, learner.phase.chains
+    if learner.settings.algorithm != "pcd" or len(start) < 10:
+        return
+    v, stream = start, RandomStream(0, machine.device)
+    for _ in range(_STUCK_SWEEPS):
+        v = machine.sweep(v, stream)
+    correlation = persistence(start, v)
+    if correlation > 0.9:
+        yield (
+            f"The training chains are stuck: after {_STUCK_SWEEPS} sweeps they keep a correlation "
+            f'of {correlation:.2f} with where they began. Raise weight_decay, or use algorithm="pt".'
+        )
+
+
+def _overfitting(learner: Learner, rows: Rows, validation: Rows) -> Iterator[str]:
+    (seen, seen_weights), (held, held_weights) = (
+        monitor.rough_free_energies(learner, own) for own in (rows, validation)
+    )
+    gap = float(held @ held_weights - seen @ seen_weights)
+    spread = float(torch.cat([seen - seen.mean(), held - held.mean()]).std())
+    if gap > spread * max(0.5, 3 * math.sqrt(1 / len(seen) + 1 / len(held))):
+        yield (
+            f"The model overfits: training rows score {gap:.1f} nats above held-out ones. Raise "
+            "weight_decay, use fewer units, or set early_stopping=True."
+        )
+
+
+def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]:
+    if len(rows) < _MIN_ROWS:
+        return []
+    machine = learner.machine
+    activity = side_by_side(machine.activities(machine.up(monitor.probe(learner, rows, 2000))))
+    faults = [*activity_faults(activity, learner.settings.sparsity), *_stuck_chains(learner)]
+    return faults if validation is None else [*faults, *_overfitting(learner, rows, validation)]

@@ -1,0 +1,121 @@
+"""One update of a machine, and all the state that the next one depends on."""
+
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.build import build
+from rbmkit.machine.machine import Machine, side_by_side
+from rbmkit.machine.signals import Parameters
+from rbmkit.sampling.clamped import draw_missing
+from rbmkit.sampling.path import Moments, Path
+from rbmkit.training.optimizer import Optimizer
+from rbmkit.training.phases import PHASES
+from rbmkit.training.settings import Settings
+
+_ACTIVITY_DECAY = 0.9
+_CLAMPED_SWEEPS = 5
+
+
+class Learner:
+    """Stochastic maximum likelihood. ``moments.activity`` follows the data's hidden means."""
+
+    def __init__(self, machine: Machine, settings: Settings, moments: Moments) -> None:
+        self.machine, self.settings, self.moments = machine, settings, moments
+        self.stream = RandomStream(settings.seed, machine.device)
+        chains = Path(machine, moments).draw_base(settings.n_chains, self.stream)
+        self.phase = PHASES[settings.algorithm](machine, settings, chains)
+        self.optimizer = Optimizer(machine, settings)
+        self.n_updates = 0
+        self._even_weights: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def complete(self, batch: Tensor, stream: RandomStream) -> Tensor:
+        """The batch with its missing entries drawn given the rest."""
+        return draw_missing(self.machine, batch, self.moments.mean, _CLAMPED_SWEEPS, stream)
+
+    def _row_weights(self, n_rows: int, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Signed weights for the gradient, which sum to zero, and the data's, which sum to one."""
+        if weights is None:
+            if n_rows not in self._even_weights:
+                ones = self.moments.mean.new_ones(n_rows)
+                self._even_weights[n_rows] = self._row_weights(n_rows, ones)
+            return self._even_weights[n_rows]
+        positive, n_chains = weights / n_rows, self.phase.chains.shape[0]
+        total = positive.sum()
+        negative = positive if self.phase.mirrors_batch else (total / n_chains).expand(n_chains)
+        shares = torch.where(total > 0, positive / total, 1 / n_rows)
+        return torch.cat((positive, -negative)), shares
+
+    def gradient(self, batch: Tensor, weights: Tensor | None = None) -> tuple[Parameters, Tensor]:
+        """An estimate of the mean log-likelihood's gradient, and the batch's hidden means."""
+        n_rows = batch.shape[0]
+        signed, shares = self._row_weights(n_rows, weights)
+        v, fields = self.phase.contrast(batch, self.moments, self.stream)
+        activities = self.machine.activities(fields)
+        gradient = self.machine.gradient(v, signed, fields, activities)
+        return gradient, shares @ side_by_side(activities)[:n_rows]
+
+    def _penalty(self) -> Parameters:
+        """The KL sparsity penalty's push on each hidden bias: weight · (target - activity)."""
+        target, weight = self.settings.sparsity, self.settings.sparsity_weight
+        if target is None or not weight:
+            return {}
+        push = (target - self.moments.activity).mul_(weight)
+        parts = push.split([group.size for group in self.machine.groups])
+        return {f"{name}.bias": p for name, p in zip(self.machine.constraints, parts, strict=True)}
+
+    def apply(self, gradient: Parameters, activity: Tensor, rate: float) -> None:
+        self.n_updates += 1
+        self.moments.activity.lerp_(activity, 1 - _ACTIVITY_DECAY)
+        offsets = self.moments.mean, self.moments.activity
+        decay = self.settings.weight_decay
+        self.optimizer.step(gradient, self._penalty(), rate, decay, self.n_updates, offsets)
+        self.machine.constrain()
+
+    def update(self, batch: Tensor, rate: float, weights: Tensor | None = None) -> None:
+        """Learn from complete rows. ``weights`` have mean 1 over the whole data."""
+        self.apply(*self.gradient(batch, weights), rate)
+
+    def state(self) -> dict[str, Any]:
+        """Everything that an update changes. The tensors are the live ones."""
+        return {
+            "parameters": self.machine.parameters(),
+            "radius": self.machine.radius,
+            "optimizer": self.optimizer.moments(),
+            "phase": self.phase.state(),
+            "moments": dict(vars(self.moments)),
+            "stream": self.stream.state,
+            "n_updates": self.n_updates,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.machine.load(state["parameters"])
+        self.machine.radius = state["radius"]
+        for name, own in self.optimizer.moments().items():
+            own.copy_(state["optimizer"][name])
+        self.phase.restore(state["phase"])
+        for name in ("mean", "variance", "activity"):
+            getattr(self.moments, name).copy_(state["moments"][name])
+        self.moments.n_rows = state["moments"]["n_rows"]
+        self.stream.state.copy_(state["stream"])
+        self.n_updates = state["n_updates"]
+
+    def to_state(self) -> dict[str, Any]:
+        """``state`` together with what is needed to build the learner again."""
+        return {
+            "blueprint": self.machine.blueprint,
+            "settings": asdict(self.settings),
+            **self.state(),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], device: torch.device | str) -> "Learner":
+        machine = build(state["blueprint"], state["moments"]["mean"].dtype, device)
+        zeros = machine.visible.bias.new_zeros
+        blank = Moments(*map(zeros, [machine.visible.size] * 2 + [machine.n_hidden]), n_rows=1)
+        learner = cls(machine, Settings(**state["settings"]), blank)
+        learner.restore(state)
+        return learner

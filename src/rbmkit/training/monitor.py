@@ -1,0 +1,66 @@
+"""What is measured of a model while it trains."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from rbmkit.data.rows import Rows
+from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood.partition import rough_log_partition
+from rbmkit.likelihood.rows import free_energy
+from rbmkit.machine.machine import side_by_side
+from rbmkit.training.learner import Learner
+
+_MOST_VALIDATION_ROWS = 2000
+
+Offset = Callable[[Tensor], Tensor]
+
+
+def spread_indices(n_rows: int, n_wanted: int) -> Tensor:
+    """Up to ``n_wanted`` evenly spaced row numbers."""
+    n_wanted = min(n_wanted, n_rows)
+    return torch.arange(n_wanted) * n_rows // n_wanted
+
+
+def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
+    """Evenly spaced rows, with any gaps drawn. It leaves the learner's own stream alone."""
+    v = rows.take(spread_indices(len(rows), min(n_wanted, learner.machine.rows_per_block)))
+    return learner.complete(v, RandomStream(0, v.device)) if v.isnan().any() else v
+
+
+def quick_measures(learner: Learner, rows: Rows) -> dict[str, float]:
+    machine, v = learner.machine, probe(learner, rows, 100)
+    expected = machine.expectations(machine.up(v))
+    error = machine.visible.mean(machine.down(expected)) - v
+    return {
+        "reconstruction_error": float(error.square().mean()),
+        "activity": float(side_by_side([state.activity for state in expected]).mean()),
+    }
+
+
+def rough_free_energies(
+    learner: Learner, rows: Rows, offset: Offset | None = None
+) -> tuple[Tensor, Tensor]:
+    """The free energies of a bounded number of rows, and weights for them that sum to one."""
+    machine, indices = learner.machine, spread_indices(len(rows), _MOST_VALIDATION_ROWS)
+    energies = torch.cat(
+        [
+            free_energy(machine, learner.moments, v, n_replicas=2, n_steps=16)
+            + (offset(v) if offset else 0)
+            for v in map(rows.take, indices.split(machine.rows_per_block))
+        ]
+    )
+    weights = torch.ones_like(energies) if rows.weights is None else rows.weights[indices] + 1e-12
+    return energies, weights / weights.sum()
+
+
+def likelihoods(
+    learner: Learner, rows: Rows, validation: Rows, offset: Offset | None
+) -> dict[str, float]:
+    """Rough mean log-likelihoods."""
+    log_z = rough_log_partition(learner.machine, learner.moments)
+    return {
+        name: -float(torch.dot(*rough_free_energies(learner, own, offset))) - log_z
+        for name, own in (("log_likelihood", rows), ("validation_log_likelihood", validation))
+    }

@@ -1,0 +1,80 @@
+"""Adam and SGD with momentum, with weight decay and centring."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels import ascent
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.signals import Parameters
+from rbmkit.training.settings import Settings
+
+_BETA2 = 0.999
+# Every active spike adds its Φ to one precision, so Φ must move more slowly than the rest.
+_PHI_RATE = 0.3
+
+
+class Optimizer:
+    """Moves a machine's parameters up a gradient, in place."""
+
+    def __init__(self, machine: Machine, settings: Settings) -> None:
+        self.machine, self.is_adam = machine, settings.optimizer == "adam"
+        self.momentum = settings.momentum
+        self.slots = {
+            name: ascent.Slot(parameter, torch.zeros_like(parameter), torch.zeros_like(parameter))
+            for name, parameter in machine.parameters().items()
+        }
+        self._rates = {name: self._relative_rate(name) for name in self.slots}
+        # Without a linear term in v there is no bias to absorb the offsets.
+        self._is_centred = settings.center and machine.has_visible_bias
+
+    def _relative_rate(self, name: str) -> float:
+        prefix, role = name.split(".")
+        rate = _PHI_RATE if role == "zeta" else 1.0
+        if role in ("weights", "zeta") and not self.is_adam:
+            # A shared filter's gradient sums over positions; Adam's scaling removes that itself.
+            rate /= self.machine.constraints[prefix].group.coupling.n_positions
+        return rate
+
+    def step(
+        self,
+        gradient: Parameters,
+        penalty: Parameters,
+        rate: float,
+        weight_decay: float,
+        n_updates: int,
+        offsets: tuple[Tensor, Tensor],
+    ) -> None:
+        """Take update number ``n_updates`` up ``gradient + penalty``.
+
+        ``offsets`` are the visible and hidden means. Centring uses the likelihood's gradient alone.
+        """
+        beta1, beta2 = self.momentum, 0.0
+        if self.is_adam:
+            beta2 = _BETA2
+            rate *= math.sqrt(1 - beta2**n_updates) / (1 - beta1**n_updates)
+        else:
+            rate /= 1 - beta1  # Classical momentum sums gradients; the kernel averages them.
+        for name, slot in self.slots.items():
+            is_weights = name.endswith(".weights")
+            decay = weight_decay if is_weights else 0.0
+            rule = ascent.Rule(rate * self._rates[name], decay, beta1, beta2)
+            if is_weights and self._is_centred:
+                hidden = name.replace(".weights", ".bias")
+                centring = ascent.Centring(
+                    *offsets,
+                    gradient["visible.bias"],
+                    gradient[hidden],
+                    self.machine.visible.bias,
+                    self.slots[hidden].parameter,
+                )
+                ascent.centred_step(slot, gradient[name], rule, centring)
+            else:
+                own = gradient[name] + penalty[name] if name in penalty else gradient[name]
+                ascent.step(slot, own, rule)
+
+    def moments(self) -> Parameters:
+        """The optimiser's own tensors, by name."""
+        first = {f"first.{name}": slot.first for name, slot in self.slots.items()}
+        return first | {f"second.{name}": slot.second for name, slot in self.slots.items()}

@@ -1,0 +1,41 @@
+"""The settings of a training run, with every "auto" resolved."""
+
+import math
+from dataclasses import dataclass
+
+ALGORITHMS = ("pcd", "cd", "pt")
+OPTIMIZERS = ("adam", "sgd")
+SCHEDULES = ("linear", "cosine", "constant")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is the estimator argument of the same name."""
+
+    learning_rate: float
+    batch_size: int
+    n_iter: int
+    algorithm: str = "pcd"
+    gibbs_steps: int = 1
+    n_chains: int = 100
+    n_temperatures: int = 10
+    optimizer: str = "adam"
+    momentum: float = 0.9
+    weight_decay: float = 0.0
+    schedule: str = "linear"
+    center: bool = True
+    sparsity: float | None = None
+    sparsity_weight: float = 1.0
+    early_stopping: bool = False
+    patience: int = 5
+    seed: int = 0
+
+
+def rate_factor(schedule: str, progress: float) -> float:
+    """The share of the learning rate in use once ``progress`` of the updates are done.
+
+    "linear" holds the rate for the first half, then lowers it to zero.
+    """
+    if schedule == "linear":
+        return min(1.0, 2 * (1 - progress))
+    return 0.5 * (1 + math.cos(math.pi * progress)) if schedule == "cosine" else 1.0
