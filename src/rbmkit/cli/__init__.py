@@ -1,1 +1,76 @@
-"""The command line: argument parsing and printing only."""
+"""The command line: argument parsing and printing only.
+
+Each command imports what it needs when it runs, so that `rbmkit --help` does not wait for torch.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from rbmkit import __version__
+from rbmkit.cli import console
+from rbmkit.cli.fit import fit
+from rbmkit.cli.impute import impute
+from rbmkit.cli.info import info
+from rbmkit.cli.sample import sample
+from rbmkit.cli.score import score
+from rbmkit.cli.topics import topics
+from rbmkit.cli.transform import transform
+
+_BAD_INPUT, _CLOSED_PIPE = 2, 141
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for _command in (fit, transform, sample, score, impute, topics, info):
+    app.command()(_command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"rbmkit {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _rbmkit(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Restricted Boltzmann machines: sparse features, samples, imputations and likelihoods."""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, by default that of ``sys.argv``, and return its exit status."""
+    try:
+        with console.plain_warnings():
+            status = _run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, which would complain of the pipe again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    except (ValueError, TypeError, OSError, MemoryError) as error:
+        if os.environ.get("RBMKIT_TRACEBACK"):
+            raise
+        console.error(error)
+        return _BAD_INPUT
+    return status
+
+
+def _run(arguments: Sequence[str] | None) -> int:
+    try:
+        typer.main.get_command(app).main(arguments, prog_name="rbmkit")
+    except SystemExit as stop:
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer has silenced the streams.
+            return _CLOSED_PIPE
+        return int(stop.code or 0)
+    return 0

@@ -85,6 +85,15 @@ def read_images(folder: str | os.PathLike[str], *, skip_unreadable: bool = False
     return ImageFiles(top, names, colour=colour)
 
 
+def is_image_folder(path: Path) -> bool:
+    """Whether a folder is one of images, perhaps beside a few labels or notes."""
+    if not path.is_dir():
+        return False
+    names = _visible_files(path)
+    n_images = sum(name.lower().endswith(IMAGE_SUFFIXES) for name in names)
+    return n_images > 0 and 2 * n_images >= len(names)
+
+
 def _visible_files(top: Path) -> list[str]:
     def refuse(error: OSError) -> None:
         raise error  # By default, a folder that cannot be listed is passed over in silence.

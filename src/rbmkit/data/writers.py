@@ -31,8 +31,11 @@ _EXTRAS = {".xlsx": "openpyxl", ".parquet": "pyarrow"}
 _SHEET_ROWS, _SHEET_COLUMNS, _SHEET_CHARACTERS = 2**20 - 1, 2**14, 32_767
 
 
-def check_writable(path: Target) -> None:
-    """Refuses now what `write` would refuse after the work is done. None is standard output."""
+def check_writable(path: Target, example: Any = None, *, n_rows: int = 1) -> None:
+    """Refuses now what `write` would refuse after the work is done. None is standard output.
+
+    `example` is a row like the `n_rows` to come, to try the format on.
+    """
     if path is None:
         return
     path = Path(path)
@@ -42,13 +45,24 @@ def check_writable(path: Target) -> None:
             f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .xlsx, .parquet, .npy, "
             ".npz or .fasta."
         )
-    if suffix in _EXTRAS:
-        try:
+    try:
+        if suffix in _EXTRAS:
             require(_EXTRAS[suffix])
-        except ValueError as error:
-            raise ValueError(f"Cannot write {path}: {error}") from None
+        if example is not None and suffix == ".xlsx":
+            _check_sheet_size(n_rows, _frame(example).shape[1])
+        if example is not None and suffix in _WRITERS:
+            _WRITERS[suffix](example, io.BytesIO())
+    except ValueError as error:
+        raise ValueError(f"Cannot write {path}: {error}") from None
+    check_place(path)
+
+
+def check_place(path: Path) -> None:
+    """Refuses a path where no file of any format could be written."""
     if path.is_dir():
         raise IsADirectoryError(f"Cannot write {path}: it is a folder. Name a file.")
+    if path.exists() and not path.is_file():  # A device or a pipe is written in place.
+        return
     if not path.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {path}: there is no folder {path.parent}.")
     if not os.access(path.parent, os.W_OK):
@@ -183,13 +197,17 @@ def _spelled(frame: pd.DataFrame, *, escape_formulas: bool) -> pd.DataFrame:
     return frame
 
 
-def _write_xlsx(data: Any, stream: IO[bytes]) -> None:
-    openpyxl, frame = require("openpyxl"), _frame(data)
-    if len(frame) > _SHEET_ROWS or frame.shape[1] > _SHEET_COLUMNS:
+def _check_sheet_size(n_rows: int, n_columns: int) -> None:
+    if n_rows > _SHEET_ROWS or n_columns > _SHEET_COLUMNS:
         raise ValueError(
             f"a sheet holds {_SHEET_ROWS:,} rows and {_SHEET_COLUMNS:,} columns, and the result "
-            f"has {len(frame):,} and {frame.shape[1]:,}. Write .csv or .parquet."
+            f"has {n_rows:,} and {n_columns:,}. Write .csv or .parquet."
         )
+
+
+def _write_xlsx(data: Any, stream: IO[bytes]) -> None:
+    openpyxl, frame = require("openpyxl"), _frame(data)
+    _check_sheet_size(*frame.shape)
     texts = frame.select_dtypes(exclude="number").to_numpy().ravel()
     for text in (cell for cell in (*frame.columns, *texts) if isinstance(cell, str)):
         if len(text) > _SHEET_CHARACTERS or re.search("[\0-\x08\x0b\x0c\x0e-\x1f]", text):

@@ -100,7 +100,8 @@ def hint(option: str, value: object) -> str:
     word = str(value[0] if isinstance(value, list) else value)
     if not all(letter.isalnum() or letter in ",._-/" for letter in word):
         word = f'"{word}"'
-    return f"{option}={value!r} (--{option} {word})"
+    flag = "header-line" if option == "header" else option
+    return f"{option}={value!r} (--{flag} {word})"
 
 
 def quoted(value: object) -> str:

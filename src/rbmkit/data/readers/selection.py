@@ -48,9 +48,17 @@ def _matches(wanted: Iterable[str], names: Sequence[str]) -> list[int | None]:
 
 
 def positions(keys: Collection[str | int], names: Sequence[str], option: str) -> list[int]:
-    """The columns that an option means, by name or by place from 0."""
+    """The columns that an option means, by name or by place from 0.
+
+    A key such as "age,sex" is a list of columns, unless one column has that very name.
+    """
     if not keys:
         return []
+    keys = [
+        piece
+        for key, whole in zip(keys, _matches(map(str, keys), names), strict=True)
+        for piece in (key.split(",") if whole is None and isinstance(key, str) else [key])
+    ]
     found = []
     for key, position in zip(keys, _matches(map(str, keys), names), strict=True):
         if position is None or not isinstance(key, str):

@@ -1,0 +1,70 @@
+"""Notes, warnings and errors: plain lines on standard error, in the command line's terms."""
+
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rbmkit.cli.training_flags import FLAG_OF
+from rbmkit.exceptions import RBMWarning
+
+_FLAGS = FLAG_OF | {"n_samples": "-n", "n_steps": "--steps", "sample_weight": "--weights"}
+_PYTHON_VALUE = r"""\[[^\]]*\]|'[^']*'|"[^"]*"|\w+"""
+# Quoted text is the user's own, such as a column that happens to be called learning_rate.
+_TERMS = re.compile(
+    rf"\b\w+(?:=(?:{_PYTHON_VALUE}))? \((?P<hint>--[\w-]+(?: \"[^\"]*\"| [^\s)]+)?)\)"
+    r"|(?<!\w)'[^']*'"
+    r"""|(?<![\w./-])(?P<name>\w+)(?:=["']?(?P<value>\w+(?:[.:]\d+)?)["']?|(?![\w/]|\.\w))"""
+)
+
+
+def in_flags(message: str) -> str:
+    """A message of the library, with flags where it names Python's arguments."""
+
+    def translated(found: re.Match[str]) -> str:
+        name, value = found["name"], found["value"]
+        if found["hint"]:
+            is_bare = "=" in found[0] and " " not in found["hint"] and '"' in found[0]
+            return found["hint"] + (" " + found[0].split('"')[1] if is_bare else "")
+        if name == "X" and message.startswith((" has ", " lacks ", " like "), found.end()):
+            return "the data" if found.start() else "The data"
+        is_argument = value or "_" in (name or "") or message.startswith(" must ", found.end())
+        if name not in _FLAGS or not is_argument:
+            return found[0]
+        return _FLAGS[name] + (f" {value}" if value not in (None, "True") else "")
+
+    return _TERMS.sub(translated, message)
+
+
+def note(line: str) -> None:
+    print(line, file=sys.stderr)
+
+
+def warn(message: str) -> None:
+    note(f"Warning: {in_flags(message)}")
+
+
+def error(cause: BaseException) -> None:
+    message = str(cause)
+    if isinstance(cause, MemoryError):
+        message = "There is not enough memory. Use fewer rows, columns or hidden units."
+    elif isinstance(cause, OSError) and cause.strerror:
+        message = f"{cause.filename}: " * bool(cause.filename) + f"{cause.strerror}."
+    note(f"Error: {in_flags(message)}")
+
+
+@contextmanager
+def plain_warnings() -> Iterator[None]:
+    """Shows each warning once, without the file and line that gave it."""
+    shown: set[str] = set()
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            warn(str(message))
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", RBMWarning)
+        warnings.showwarning = show
+        yield

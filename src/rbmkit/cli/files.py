@@ -1,0 +1,120 @@
+"""Reading a command's model and data, and checking where its result will go."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.cli import console
+from rbmkit.cli.flags import ReadFlags
+from rbmkit.data import writers
+from rbmkit.data.images import is_image_folder, read_images
+from rbmkit.data.readers import Expected, ReadOptions, Source, read_source
+
+
+def load_model(path: Path, device: str = "cpu", *, to: str) -> Any:
+    """A fitted model that has the method `to`."""
+    from rbmkit.estimators.persistence import load
+
+    model = load(path, device=device)
+    name = type(model).__name__
+    if not is_fitted(model):
+        raise ValueError(f"{path} holds a {name} that was never fitted. Fit it first.")
+    if name == "RBMImputer" and to != "transform":
+        model = model.estimator_
+    if not hasattr(model, to):
+        raise ValueError(
+            f"{path} holds a {name}, which has no {to} method. This command needs a single RBM."
+        )
+    return model
+
+
+def is_fitted(model: Any) -> bool:
+    from sklearn.exceptions import NotFittedError
+    from sklearn.utils.validation import check_is_fitted
+
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+def inner_models(model: Any) -> dict[str, Any]:
+    """The fitted models inside one that wraps others, by name."""
+    if hasattr(model, "estimator_"):
+        return {"estimator": model.estimator_}
+    return dict(getattr(model, "layers_", ()))
+
+
+def first_rbm(model: Any) -> Any:
+    """The RBM that meets the data."""
+    return next(map(first_rbm, inner_models(model).values()), model)
+
+
+def expected_by(encoding: Any) -> Expected:
+    columns = encoding.to_state()
+    names = columns["names"] or range(encoding.n_columns)
+    labels = {
+        str(names[column]): [str(label) for label in own if label is not None]
+        for column, own in columns["labels"]
+        if any(label is None or isinstance(label, str) for label in own)
+    }
+    return Expected(encoding.n_columns, columns["names"], labels, binary=encoding.is_identity)
+
+
+def read(path: Path, options: ReadOptions, expected: Expected | None = None) -> Source:
+    """Reads a file and says how."""
+    source = read_source(path, options, expected)
+    for line in source.notes:
+        if line in source.warnings:
+            console.warn(line)
+        else:
+            console.note(console.in_flags(line))
+    return source
+
+
+def read_folder(path: Path, flags: ReadFlags) -> Any:
+    flags.refuse_all("a folder of images")
+    images = read_images(path)
+    console.note(f"Read {len(images):,} {'colour' if images.colour else 'grey'} images.")
+    return images
+
+
+def read_for(model: Any, path: Path, flags: ReadFlags) -> Source:
+    """Data with the columns of a fitted model."""
+    if type(model).__name__ == "PatchFeatures":
+        return Source(read_folder(path, flags), format="images")
+    if flags.format is None and flags.member is None and is_image_folder(path):
+        raise ValueError(f"{path} holds images, but the model was not fitted on a folder of them.")
+    return read(path, flags.options(), expected_by(first_rbm(model)._fitted.encoding))
+
+
+def row_names(source: Source) -> pd.Index | None:
+    """The names of files or sequences, which results carry in their first column."""
+    if source.format == "images":
+        return pd.Index(source.data.names, name="file")
+    return source.data.index if isinstance(source.data, pd.DataFrame) else None
+
+
+def protect(output: Path | None, *inputs: Path | None) -> None:
+    """Refuses an output that is one of the inputs, by whatever name, or a file inside one."""
+    if output is None or not output.is_file():
+        return
+    for given in inputs:
+        if given is None or not given.exists():
+            continue
+        if output.samefile(given) or output.resolve().is_relative_to(given.resolve()):
+            raise ValueError(f"-o {output} would overwrite the input {given}. Choose another name.")
+
+
+def check_output(output: Path | None, *inputs: Path, numeric: bool = False) -> None:
+    protect(output, *inputs)
+    writers.check_writable(output, np.zeros((1, 1)) if numeric else None)
+
+
+def write(result: Any, output: Path | None, *, escape_formulas: bool) -> None:
+    writers.write(result, output, escape_formulas=escape_formulas)
+    if output is not None:
+        console.note(f"Wrote {result.shape[0]:,} rows to {output}.")

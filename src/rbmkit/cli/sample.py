@@ -1,0 +1,39 @@
+"""rbmkit sample"""
+
+from typing import Annotated
+
+from typer import Option
+
+from rbmkit.cli.flags import Device, Escape, ModelPath, Output, Seed
+
+
+def sample(
+    model: ModelPath,
+    *,
+    n_samples: Annotated[int, Option("-n", min=1, metavar="N", help="How many rows to draw.")],
+    output: Output = None,
+    method: Annotated[
+        str, Option(metavar="NAME", help="gibbs, or tempering, which crosses between modes.")
+    ] = "gibbs",
+    steps: Annotated[
+        int | None, Option(min=1, metavar="N", help="Sweeps of burn-in. Default: measured.")
+    ] = None,
+    mean: Annotated[
+        bool, Option("--mean", help="Give each sample's mean given its hidden units.")
+    ] = False,
+    seed: Seed = 0,
+    device: Device = "cpu",
+    escape_formulas: Escape = True,
+) -> None:
+    """Draw new rows, with the training data's columns, units and labels."""
+    from rbmkit.cli import files
+    from rbmkit.data.writers import check_writable
+
+    files.check_output(output, model)
+    fitted = files.load_model(model, device, to="sample")
+    typical = fitted._decode(fitted._fitted.moments.mean[None], snap=True)
+    check_writable(output, typical, n_rows=n_samples)
+    rows = fitted.sample(
+        n_samples, method=method, n_steps=steps or "auto", mean=mean, random_state=seed
+    )
+    files.write(rows, output, escape_formulas=escape_formulas)

@@ -1,0 +1,141 @@
+"""The flags of `rbmkit fit` that become an estimator's arguments."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Any
+
+from typer import Option
+
+import rbmkit
+
+
+class Kind(StrEnum):
+    RBM = "rbm"
+    CARDINALITY = "cardinality"
+    SPIKE_SLAB = "spike-slab"
+
+
+_CLASSES = {Kind.RBM: "RBM", Kind.CARDINALITY: "CardinalityRBM", Kind.SPIKE_SLAB: "SpikeSlabRBM"}
+_RENAMED = {
+    "n_components": "--hidden",
+    "n_iter": "--epochs",
+    "n_groups": "--groups",
+    "n_chains": "--chains",
+    "n_temperatures": "--temperatures",
+}
+
+Whole, Real, Word = int | None, float | None, str | None
+
+
+def _flag(metavar: str, help: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=help)
+
+
+def _count(argument: str, help: str) -> Any:
+    return _flag("N", help, _RENAMED[argument])
+
+
+@dataclass(kw_only=True)
+class ModelFlags:
+    """Fields are named as the estimators' arguments. None leaves the estimator's default."""
+
+    n_components: Annotated[Whole, _count("n_components", "Hidden units (256).")] = None
+    k: Annotated[Whole, _flag("N", "The most hidden units that may be on at once.", "--k")] = None
+    min_count: Annotated[Whole, _flag("N", "The fewest that may be on (cardinality).")] = None
+    n_groups: Annotated[Whole, _count("n_groups", "Groups, each with a limit (cardinality).")] = (
+        None
+    )
+    softness: Annotated[Real, _flag("X", "How far the count may pass k (cardinality).")] = None
+    constraint: Annotated[
+        Word,
+        _flag("NAME", "ball, lambda, phi_scalar, phi_diagonal, phi_l1 or mixed (spike-slab)."),
+    ] = None
+    features: Annotated[Word, _flag("NAME", "spike, slab or both (spike-slab).")] = None
+    visible: Annotated[
+        list[str] | None,
+        _flag("[COLUMN=]KIND", "bernoulli, gaussian or categorical, for one column or for all."),
+    ] = None
+    n_iter: Annotated[Whole, _count("n_iter", "Passes over the data.")] = None
+    learning_rate: Annotated[Real, _flag("X", "The step size.")] = None
+    batch_size: Annotated[Whole, _flag("N", "Rows in an update (100).")] = None
+    algorithm: Annotated[Word, _flag("NAME", "pcd, cd, or pt for parallel tempering.")] = None
+    gibbs_steps: Annotated[Whole, _flag("N", "Sweeps of the chains in an update.")] = None
+    n_chains: Annotated[Whole, _count("n_chains", "Persistent chains (100).")] = None
+    n_temperatures: Annotated[Whole, _count("n_temperatures", "Rungs for pt (10).")] = None
+    optimizer: Annotated[Word, _flag("NAME", "adam or sgd.")] = None
+    weight_decay: Annotated[Real, _flag("X", "The weight of the L2 penalty.")] = None
+    sparsity: Annotated[Real, _flag("X", "The target for each unit's mean activity.")] = None
+    sparsity_weight: Annotated[Real, _flag("X", "The weight of that penalty (1).")] = None
+    early_stopping: Annotated[
+        bool | None, Option("--early-stopping", help="Keep the best model on validation rows.")
+    ] = None
+    patience: Annotated[Whole, _flag("N", "Checks with no gain before stopping early (5).")] = None
+
+    def estimator(self, kind: Kind, **arguments: Any) -> Any:
+        """The unfitted model. `visible` waits for `visible_for`, which needs the columns."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        for name in given:
+            takers = [other for other in Kind if name in _class_of(other)().get_params()]
+            if kind not in takers:
+                raise ValueError(
+                    f"{FLAG_OF[name]} does not apply to --model {kind}. It needs --model "
+                    f"{' or '.join(takers)}."
+                )
+        for name, need, is_met in (
+            ("patience", "--early-stopping", self.early_stopping),
+            ("n_temperatures", "--algorithm pt", self.algorithm == "pt"),
+            ("n_chains", "--algorithm pcd or pt", self.algorithm != "cd"),
+            ("sparsity_weight", "--sparsity", self.sparsity or kind != Kind.RBM),
+        ):
+            if name in given and not is_met:
+                raise ValueError(f"{FLAG_OF[name]} applies only with {need}.")
+        given.pop("visible", None)
+        return _class_of(kind)(**given, **arguments)
+
+    def visible_for(self, data: Any) -> str | dict[Any, str]:
+        from rbmkit.data.columns import KINDS
+        from rbmkit.data.readers.selection import default_names, positions
+
+        keys = list(getattr(data, "columns", range(data.shape[1])))
+        names = keys if isinstance(keys[0], str) else default_names(len(keys))
+        usual, by_column = "auto", {}
+        for item in self.visible or ():
+            columns, _, kind = item.rpartition("=")
+            if kind not in (*KINDS, "auto"):
+                raise ValueError(
+                    f"--visible takes KIND or COLUMN=KIND, where KIND is {', '.join(KINDS)} or "
+                    f"auto, not {item!r}."
+                )
+            if not columns:
+                usual = kind
+                continue
+            try:
+                by_column |= {keys[at]: kind for at in positions([columns], names, "visible")}
+            except ValueError as error:
+                raise ValueError(f"Among the columns that were read, {error}") from None
+        if not by_column:
+            return usual
+        return by_column if usual == "auto" else dict.fromkeys(keys, usual) | by_column
+
+
+@dataclass(kw_only=True)
+class PatchFlags:
+    """Arguments of `PatchFeatures`, for a folder of images."""
+
+    patch_size: Annotated[Whole, _flag("N", "Images: the side of a patch (8).")] = None
+    stride: Annotated[Whole, _flag("N", "Images: pixels between encoded patches (1).")] = None
+    grid: Annotated[Whole, _flag("N", "Images: pooling cells along each side (3).")] = None
+    max_patches: Annotated[Whole, _flag("N", "Images: the most patches to fit on.")] = None
+
+    def given(self) -> dict[str, int]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+
+def _class_of(kind: Kind) -> Any:
+    return getattr(rbmkit, _CLASSES[kind])
+
+
+FLAG_OF = {
+    name: _RENAMED.get(name, "--" + name.replace("_", "-"))
+    for name in (*vars(ModelFlags()), *vars(PatchFlags()), "device")
+}

@@ -1,0 +1,26 @@
+"""rbmkit transform"""
+
+from rbmkit.cli.flags import DataPath, Device, Escape, ModelPath, Output, ReadFlags, with_groups
+
+
+@with_groups(reading=ReadFlags)
+def transform(
+    model: ModelPath,
+    data: DataPath,
+    *,
+    output: Output = None,
+    device: Device = "cpu",
+    escape_formulas: Escape = True,
+    reading: ReadFlags,
+) -> None:
+    """Give the features of each row, or of each image in a folder."""
+    import pandas as pd
+
+    from rbmkit.cli import files
+
+    files.check_output(output, model, data, numeric=True)
+    fitted = files.load_model(model, device, to="transform")
+    source = files.read_for(fitted, data, reading)
+    features = pd.DataFrame(fitted.transform(source.data), files.row_names(source), copy=False)
+    features.columns = fitted.get_feature_names_out()
+    files.write(features, output, escape_formulas=escape_formulas)
