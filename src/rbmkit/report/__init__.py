@@ -1,1 +1,5 @@
 """The HTML report."""
+
+from rbmkit.report.page import write_report
+
+__all__ = ["write_report"]

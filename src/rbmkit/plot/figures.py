@@ -1,0 +1,71 @@
+"""The public figures of a fitted model."""
+
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from rbmkit.estimators.arguments import whole
+from rbmkit.plot import charts, likeness, weights
+from rbmkit.plot.evidence import Evidence, checked_model
+from rbmkit.plot.pictures import Shape
+from rbmkit.plot.style import arrange
+
+
+def learning_curves(model: Any) -> Figure:
+    """Reconstruction error and activity by epoch, and the likelihood if rows were held out."""
+    return arrange(charts.learning_panels(checked_model(model).history_))
+
+
+def filters(model: Any, *, image_shape: Shape | None = None, n: int = 64) -> Figure:
+    """The weights of the ``n`` strongest hidden units as pictures, with zero as mid-grey.
+
+    ``image_shape`` is (height, width[, channels]). Square pictures and convolutional models need
+    none. Weights are those of standardised columns, and each picture has its own scale.
+    """
+    return arrange(weights.filter_panels(checked_model(model), image_shape, whole("n", n)))
+
+
+def top_features(model: Any, *, n: int = 12, n_top: int = 8) -> Figure:
+    """The ``n_top`` largest weights, of either sign, of the ``n`` strongest hidden units."""
+    units = weights.top_units(checked_model(model), whole("n", n), whole("n_top", n_top))
+    return arrange([weights.unit_panel(unit) for unit in units])
+
+
+def sparsity(model: Any, X: Any) -> Figure:
+    """How often each hidden unit is on over the rows of ``X``, and how many are on in each row."""
+    return arrange(charts.sparsity_panels(Evidence(model, X)))
+
+
+def samples(
+    model: Any,
+    X: Any,
+    *,
+    samples: Any = None,
+    image_shape: Shape | None = None,
+    random_state: Any = 0,
+) -> Figure:
+    """Samples beside the rows of ``X``. They are drawn from the model unless given.
+
+    They are pictures if ``image_shape`` is given or the model is convolutional. Otherwise a table
+    shows the spread of its first columns, and long discrete rows are shown as a map.
+    """
+    evidence = Evidence(model, X, samples, random_state)
+    return arrange(likeness.sample_panels(evidence, weights.shape_if_pictures(model, image_shape)))
+
+
+def moments(model: Any, X: Any, *, samples: Any = None, random_state: Any = 0) -> Figure:
+    """The means and pair correlations of samples against those of ``X``."""
+    return arrange(charts.moment_panels(Evidence(model, X, samples, random_state)))
+
+
+def neighbours(model: Any, X: Any, *, samples: Any = None, random_state: Any = 0) -> Figure:
+    """How near samples lie to the training rows ``X``, beside how near those lie to each other.
+
+    Samples that lie nearer are copies, in whole or in part.
+    """
+    return arrange([charts.neighbour_panel(Evidence(model, X, samples, random_state))])
+
+
+def likelihood(model: Any, X: Any) -> Figure:
+    """Each row's log-likelihood, beside that under independent columns fitted to the same data."""
+    return arrange([charts.likelihood_panel(Evidence(model, X))])

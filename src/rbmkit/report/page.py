@@ -1,0 +1,113 @@
+"""One self-contained HTML page about a model and some data."""
+
+import base64
+import io
+import os
+import warnings
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+
+from rbmkit import __version__
+from rbmkit.exceptions import RBMWarning
+from rbmkit.plot import charts, likeness, weights
+from rbmkit.plot.evidence import Evidence
+from rbmkit.plot.pictures import Shape
+from rbmkit.plot.style import SMALL_INCHES, Panel, arrange
+from rbmkit.report import findings
+from rbmkit.report.examples import examples, shortened
+from rbmkit.storage.atomic import replacing
+
+_DOTS_PER_INCH = 150
+_N_FILTERS, _N_UNITS, _N_TOP, _MOST_READINGS = 64, 12, 8, 30
+
+
+class _Picture(NamedTuple):
+    title: str
+    png: str  # In base 64.
+    is_small: bool
+
+
+def _rendered(panels: list[Panel]) -> list[_Picture]:
+    """Titles are left to the page, whose fonts know more scripts than Matplotlib's."""
+    pictures = []
+    for panel in panels:
+        buffer = io.BytesIO()
+        arrange([panel], titled=False).savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
+        png = base64.b64encode(buffer.getvalue()).decode()
+        pictures.append(_Picture(shortened(panel.title), png, panel.inches == SMALL_INCHES))
+    return pictures
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["shortened"] = shortened
+    return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
+
+
+def _contents(evidence: Evidence, shape: Shape | None) -> dict[str, Any]:
+    model = evidence.model
+    panels = {
+        "likelihood": [charts.likelihood_panel(evidence)],
+        "learning": charts.learning_panels(model.history_),
+        "filters": weights.filter_panels(model, shape, _N_FILTERS) if shape else [],
+        "sparsity": charts.sparsity_panels(evidence),
+        "samples": likeness.sample_panels(evidence, shape),
+        "moments": charts.moment_panels(evidence),
+        "copying": [charts.neighbour_panel(evidence)],
+    }
+    return {
+        "summary": findings.summary(evidence),
+        "headlines": findings.headlines(evidence),
+        "facts": {
+            "likelihood": findings.likelihood(evidence),
+            "sparsity": findings.sparsity(evidence),
+            "copying": findings.copying(evidence),
+        },
+        "pictures": {section: _rendered(own) for section, own in panels.items()},
+        "units": [] if shape else weights.top_units(model, _N_UNITS, _N_TOP),
+        "examples": [] if shape else examples(evidence),
+        "n_rows": len(evidence.data),
+        "n_samples": len(evidence.samples),
+        "are_means": evidence.encoding.has_grey_levels,
+        "readings": evidence.encoding.describe()[:_MOST_READINGS],
+        "settings": vars(evidence.fitted.learner.settings),
+        "faults": list(findings.faults(evidence)),
+    }
+
+
+def write_report(
+    model: Any,
+    X: Any,
+    path: str | os.PathLike[str],
+    *,
+    image_shape: Shape | None = None,
+    title: str | None = None,
+    random_state: Any = 0,
+) -> list[str]:
+    """Write a page that judges ``model`` on the rows ``X``, and return the warnings that it shows.
+
+    With ``image_shape``, (height, width[, channels]), rows and filters are drawn as pictures.
+    The page loads nothing and runs no script. It shows a few rows of ``X``.
+    """
+    with replacing(path) as temporary:  # A bad path fails before the work is done.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", RBMWarning)
+            warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+            evidence = Evidence(model, X, random_state=random_state)
+            contents = _contents(evidence, weights.shape_if_pictures(model, image_shape))
+        raised = [str(item.message) for item in caught]
+        shown = list(dict.fromkeys([*evidence.fitted.faults, *raised, *contents["faults"]]))
+        page = _template().render(
+            contents,
+            title=title or f"{type(model).__name__} report",
+            warnings=shown,
+            version=__version__,
+        )
+        temporary.write_text(page, "utf-8", "replace")
+    return shown
