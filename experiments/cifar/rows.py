@@ -3,13 +3,19 @@
 from typing import Any
 
 from experiments.cifar.baselines import RandomPatches, TriangleKMeans
-from rbmkit.estimators.patch_features import PatchFeatures
+from rbmkit import RBM, PatchFeatures, SpikeSlabRBM
 
 
 def patches(estimator: Any, **options: Any) -> PatchFeatures:
     """The paper's pipeline, which on 10,000 images fits to the 16 disjoint patches of each."""
     protocol = {"fit_stride": 8, "max_patches": 160_000, "random_state": 0}
     return PatchFeatures(estimator, **protocol | options)
+
+
+def spike_slab(n_units: int = 256, *, both_signs: bool = False, **options: Any) -> PatchFeatures:
+    """The paper's protocol unless overridden: 15% activity, 100,000 updates of 100 patches."""
+    protocol = {"sparsity": 0.15, "n_iter": 63, "random_state": 0}
+    return patches(SpikeSlabRBM(n_units, **protocol | options), both_signs=both_signs)
 
 
 ROWS = {
@@ -29,5 +35,27 @@ TRIALS = {
     **{
         f"random-patches-256-{threshold}": patches(RandomPatches(256, threshold=threshold))
         for threshold in (0.0, 0.25, 0.5, 1.0, 1.5)
+    },
+    "ss": spike_slab(n_iter=6),
+    "ss-rate-3e-3": spike_slab(n_iter=6, learning_rate=3e-3),
+    "ss-activity-5": spike_slab(n_iter=6, sparsity=0.05),
+    "ss-cd": spike_slab(n_iter=6, algorithm="cd"),
+    "ss-penalty-10": spike_slab(n_iter=6, sparsity_weight=10.0),
+    "ss-decay": spike_slab(n_iter=6, weight_decay=0.03),
+    "ss-rate-1e-2": spike_slab(n_iter=6, learning_rate=1e-2),
+    "ss-activity-5-rate-3e-3": spike_slab(n_iter=6, sparsity=0.05, learning_rate=3e-3),
+    "ss-activity-2-rate-3e-3": spike_slab(n_iter=6, sparsity=0.02, learning_rate=3e-3),
+    "ss-activity-5-penalty-10": spike_slab(
+        n_iter=6, sparsity=0.05, learning_rate=3e-3, sparsity_weight=10.0
+    ),
+    "ss-128-both-signs": spike_slab(
+        128, both_signs=True, n_iter=6, sparsity=0.05, learning_rate=3e-3
+    ),
+    "ss-rate-3e-3-weak-penalty": spike_slab(n_iter=6, learning_rate=3e-3, sparsity_weight=0.1),
+    **{
+        f"gaussian-rbm-activity-{target}": patches(
+            RBM(256, sparsity=target, n_iter=6, random_state=0)
+        )
+        for target in (0.02, 0.05, 0.15)
     },
 }

@@ -7,7 +7,6 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
-from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.ensemble import RandomTreesEmbedding
@@ -21,7 +20,7 @@ import rbmkit
 from rbmkit.data.images import read_images
 from rbmkit.estimators import patch_features
 from rbmkit.estimators.patch_features import PatchFeatures
-from rbmkit.estimators.persistence import Savable, load
+from rbmkit.estimators.persistence import load
 from rbmkit.exceptions import DataWarning
 
 
@@ -205,40 +204,23 @@ def test_unfitted_and_stale_models():
         small().fit(images).set_params(patch_size=4).transform(images)
 
 
-class Projection(Savable, TransformerMixin, BaseEstimator):
-    """The least that one of rbmkit's own estimators offers."""
-
-    def fit(self, X, y=None):
-        self.weights_ = X[:4].T.copy()
-        return self
-
-    def transform(self, X):
-        return np.tanh(X @ self.weights_)
-
-    def _transform_tensor(self, x):
-        return torch.tanh(x @ torch.from_numpy(self.weights_)).double()
-
-    def _fitted_state(self):
-        return {"weights": self.weights_}
-
-    def _restore(self, state):
-        self.weights_ = state["weights"]
-
-
-def test_the_fast_path_is_taken_and_agrees(monkeypatch):
+@pytest.mark.parametrize("kind", [rbmkit.RBM, rbmkit.CardinalityRBM, rbmkit.SpikeSlabRBM])
+def test_the_fast_path_is_taken_and_agrees(monkeypatch, kind):
     images = noise(3, 12, 12, 3)
-    model = small(Projection(), both_signs=True).fit(images)
+    model = small(kind(5, n_iter=10, learning_rate=0.05), both_signs=True).fit(images)
     expected = [naive(model, image) for image in images]
-    monkeypatch.setattr(Projection, "transform", None)
+    monkeypatch.setattr(kind, "transform", None)
     assert_allclose(model.transform(images), expected, atol=1e-4)
 
 
-def test_saving(tmp_path, monkeypatch):
-    monkeypatch.setattr(rbmkit, "__all__", ["PatchFeatures", "Projection"])
-    monkeypatch.setitem(vars(rbmkit), "PatchFeatures", PatchFeatures)
-    monkeypatch.setitem(vars(rbmkit), "Projection", Projection)
+def test_fit_hands_its_options_to_the_estimator(tmp_path):
+    model = small(rbmkit.RBM(3, n_iter=2)).fit(noise(3, 12, 12, 3), checkpoint=tmp_path / "run")
+    assert_array_equal(load(tmp_path / "run").components_, model.estimator_.components_)
+
+
+def test_saving(tmp_path):
     images, path = noise(3, 12, 12, 3) / 255, tmp_path / "model.safetensors"
-    model = small(Projection(), stride=2).fit(images)
+    model = small(rbmkit.SpikeSlabRBM(4, n_iter=2), stride=2).fit(images)
     model.save(path)
     assert_array_equal(load(path).transform(images), model.transform(images))
     with pytest.raises(TypeError, match="Cannot save a KMeans"):

@@ -21,7 +21,7 @@ from rbmkit.data.images import check_images, image_at, image_name, white_level
 from rbmkit.data.patches import CONTRAST_FLOOR, Whitening, normalise_contrast, sample_patches
 from rbmkit.estimators.persistence import Savable, from_state, to_state
 from rbmkit.exceptions import DataWarning
-from rbmkit.kernels.jit import prange, threaded
+from rbmkit.kernels.patches import add_pooled, centred_patches
 from rbmkit.kernels.products import matmul
 
 # Patches encoded at once: few enough to stay in cache, enough to repay each call's set-up.
@@ -78,8 +78,12 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         self.pixel_range = pixel_range
         self.random_state = random_state
 
-    def fit(self, X: Any, y: object = None) -> Self:
-        """Learn the whitening and the estimator from patches of the images ``X``."""
+    def fit(self, X: Any, y: object = None, **fit_params: Any) -> Self:
+        """Learn the whitening and the estimator from patches of the images ``X``.
+
+        ``fit_params``, such as ``checkpoint``, go to the estimator's ``fit``. Resuming needs an
+        integer ``random_state``, so that the same patches are drawn.
+        """
         self._check_options()
         generator = check_random_state(self.random_state)
         patches, pixel_range = sample_patches(
@@ -98,7 +102,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
             for name, value in estimator.get_params().items():
                 if name.rpartition("__")[2] == "random_state" and value is None:
                     estimator.set_params(**{name: int(generator.randint(2**31))})
-        estimator.fit(patches)
+        estimator.fit(patches, **fit_params)
         self.n_codes_ = int(estimator.transform(patches[:1]).shape[1])
         self.estimator_, self.whitening_, self.pixel_range_ = estimator, whitening, pixel_range
         self.n_channels_ = patches.shape[1] // self.patch_size**2
@@ -200,7 +204,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
             by_column = _cell_weights(across, self.grid)[:, left : left + width].copy()
             for sign, rows in enumerate((whitened, -whitened) if self.both_signs else (whitened,)):
                 codes = self._encode(rows).reshape(len(batch), height, width, self.n_codes_)
-                _add_pooled(codes, by_row, by_column, sign, out)
+                add_pooled(codes, by_row, by_column, sign, out)
 
     def _span(self, first: int, count: int) -> slice:
         """The pixels under ``count`` positions along one side."""
@@ -210,7 +214,9 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         pixels = np.empty((*tile.shape[:3], self.n_channels_), np.float32)
         scale = 255 / (white_level(tile.dtype) or self.pixel_range_)
         np.multiply(tile, scale, out=pixels, dtype=np.float32)
-        centred = _centred_patches(pixels, self.patch_size, self.stride, whitening.mean)
+        centred = centred_patches(
+            pixels, self.patch_size, self.stride, CONTRAST_FLOOR, whitening.mean
+        )
         return matmul(centred, torch.from_numpy(whitening.matrix))
 
     def _encode(self, rows: Tensor) -> Tensor:
@@ -254,65 +260,3 @@ def _cell_weights(n_positions: int, grid: int) -> NDArray[np.float32]:
             stop = start + 1
         weights[cell, start:stop] = 1 / (stop - start)
     return weights
-
-
-def _centred_patches(pixels: NDArray[Any], size: int, stride: int, mean: NDArray[Any]) -> Tensor:
-    """Contrast-normalised patches less ``mean``, each ordered by column, row and channel."""
-    down, across = ((side - size) // stride + 1 for side in pixels.shape[1:3])
-    out = torch.empty(len(pixels), down, across, len(mean), dtype=torch.float32)
-    _normalise(4 * out.numel(), pixels, size, stride, CONTRAST_FLOOR, mean, out.numpy())
-    return out.view(-1, len(mean))
-
-
-@threaded
-def _normalise(pixels: Any, size: int, stride: int, floor: float, mean: Any, out: Any) -> None:
-    n_images, down, across, n_values = out.shape
-    width, channels = pixels.shape[2:]
-    for task in prange(n_images * down):
-        image, y = np.int64(task) // down, np.int64(task) % down
-        # In a transposed strip of rows each patch is one run of memory, so its loops vectorise.
-        strip = np.empty((width, size, channels), np.float32)
-        for row in range(size):
-            for channel in range(channels):
-                for x in range(width):
-                    strip[x, row, channel] = pixels[image, y * stride + row, x, channel]
-        values = strip.reshape(-1)
-        for x in range(across):
-            patch, target = values[x * stride * size * channels :], out[image, y, x]
-            total, squares = np.float32(0), np.float32(0)
-            for i in range(n_values):
-                total += patch[i]
-            level = total / np.float32(n_values)
-            for i in range(n_values):
-                squares += (patch[i] - level) ** 2
-            gain = np.float32(1) / np.sqrt(squares / np.float32(n_values) + np.float32(floor))
-            for i in range(n_values):
-                target[i] = (patch[i] - level) * gain - mean[i]
-
-
-def _add_pooled(codes: Tensor, by_row: Any, by_column: Any, sign: int, out: Any) -> None:
-    """``out[n, i, j, sign] += Σ codes[n, y, x] * by_row[i, y] * by_column[j, x]``."""
-    if codes.is_cpu:
-        _pool(codes.numel(), codes.float().contiguous().numpy(), by_row, by_column, sign, out)
-    else:
-        weights = (torch.from_numpy(side).to(codes) for side in (by_row, by_column))
-        out[:, :, :, sign] += torch.einsum("nyxc,iy,jx->nijc", codes, *weights).cpu().numpy()
-
-
-@threaded
-def _pool(codes: Any, by_row: Any, by_column: Any, sign: int, out: Any) -> None:
-    n_images, down, across, n_codes = codes.shape
-    grid = len(by_row)
-    for task in prange(n_images * grid):
-        image, i = np.int64(task) // grid, np.int64(task) % grid
-        sums = np.zeros((grid, n_codes), np.float32)  # Apart from `out`, to keep rounding small.
-        for y in range(down):
-            for j in range(grid if by_row[i, y] else 0):
-                for x in range(across):
-                    weight = by_row[i, y] * by_column[j, x]
-                    if weight > 0:
-                        for code in range(n_codes):
-                            sums[j, code] += weight * codes[image, y, x, code]
-        for j in range(grid):
-            for code in range(n_codes):
-                out[image, i, j, sign, code] += sums[j, code]

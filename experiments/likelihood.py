@@ -1,0 +1,109 @@
+"""Test log-likelihoods on the binary benchmarks, with settings chosen on validation rows."""
+
+import functools
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+
+from experiments.common import WORK, Results, parser
+from rbmkit import RBM, CardinalityRBM, load
+from rbmkit.datasets import load_binary, load_reference_rbm
+from rbmkit.exceptions import RBMWarning
+
+_SMALL = [
+    {},
+    {"weight_decay": 1e-4},
+    {"weight_decay": 5e-3},
+    {"gibbs_steps": 20, "weight_decay": 3e-4},
+]
+_LARGE = {"n_components": 500, "gibbs_steps": 3}
+# For each row of the table: the data set, the model, and the settings that compete.
+SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
+    "dna": ("dna", functools.partial(RBM, 23), _SMALL),
+    "mushrooms": ("mushrooms", functools.partial(RBM, 23), _SMALL),
+    "mnist": (
+        "mnist",
+        RBM,
+        [_LARGE | {"n_iter": 60, "learning_rate": 2e-3, "weight_decay": 5e-5}],
+    ),
+    "silhouettes": (
+        "silhouettes",
+        RBM,
+        [_LARGE | {"n_iter": 250, "learning_rate": 2e-3, "weight_decay": 1e-3}],
+    ),
+    "mnist-cardinality": (
+        "mnist",
+        CardinalityRBM,
+        [_LARGE | {"k": 50, "n_iter": 40, "learning_rate": 2e-3, "weight_decay": 5e-5}],
+    ),
+}
+_VALIDATION_STEPS = 3000
+
+
+def cautious_score(model: Any, rows: Any, **budget: Any) -> dict[str, Any]:
+    """The mean log-likelihood by whichever estimate of log Z is larger."""
+    with warnings.catch_warnings(action="ignore", category=RBMWarning):  # The result says it all.
+        log_z = model.log_partition(**budget)
+    energies = model.free_energy(rows)
+    return {
+        "log_likelihood": round(-energies.mean() - max(log_z.forward, log_z.reverse), 2),
+        "stderr_of_rows": round(energies.std() / len(energies) ** 0.5, 2),
+        "log_z": {
+            key: round(v, 2) if isinstance(v, float) else v for key, v in vars(log_z).items()
+        },
+    }
+
+
+def _name(row: str, settings: dict[str, Any]) -> str:
+    return ",".join([row, *(f"{key}={value}" for key, value in sorted(settings.items()))])
+
+
+def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
+    name, make, candidates = SEARCHES[row]
+    splits, folder = load_binary(name, data), WORK / "likelihood"
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def fitted(settings: dict[str, Any]) -> Any:
+        path = folder / f"{_name(row, settings)}.rbm"
+        make(random_state=0, **settings).fit(splits.train, checkpoint=path, resume=True)
+        return load(path)
+
+    def validate(settings: dict[str, Any]) -> float:
+        def run() -> dict[str, Any]:
+            return cautious_score(fitted(settings), splits.validation, n_steps=_VALIDATION_STEPS)
+
+        return results.once(f"validation:{_name(row, settings)}", run)["log_likelihood"]
+
+    best = max(candidates, key=validate)
+    for settings in [best, *([{}] if {} in candidates else [])] if test else []:
+        key = f"test:{_name(row, settings)}"
+        results.once(key, lambda own=settings: cautious_score(fitted(own), splits.test))
+
+
+def _reference(data: Path) -> dict[str, Any]:
+    reference = load_reference_rbm(data)
+    start = time.perf_counter()
+    model = RBM.from_parameters(
+        reference.components, reference.intercept_visible, reference.intercept_hidden
+    )
+    model.log_partition()
+    seconds = round(time.perf_counter() - start, 1)
+    return cautious_score(model, load_binary("mnist", data).test) | {"log_z_seconds": seconds}
+
+
+def main() -> None:
+    options = parser(__doc__)
+    rows = ["reference", *SEARCHES]
+    options.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    options.add_argument("--no-test", action="store_true", help="stop after validation")
+    arguments, results = options.parse_args(), Results("likelihood")
+    for row in arguments.rows:
+        if row == "reference":
+            results.once(row, lambda: _reference(arguments.data))
+        else:
+            _search(row, arguments.data, results, test=not arguments.no_test)
+
+
+if __name__ == "__main__":
+    main()

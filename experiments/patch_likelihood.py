@@ -1,0 +1,78 @@
+"""Log-likelihoods of dequantised 8x8 CIFAR-10 patches, beside a full-covariance Gaussian."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from experiments.cifar.pipeline import cached_cifar
+from experiments.common import Results, parser
+from experiments.likelihood import cautious_score
+from rbmkit import RBM, SpikeSlabRBM
+from rbmkit.data.patches import Whitening, extract_patches
+
+_BUDGET = {"n_iter": 6, "random_state": 0, "sparsity": None}
+_STEPS = 2000
+
+
+def _spike_slab(**options: Any) -> SpikeSlabRBM:
+    return SpikeSlabRBM(256, **_BUDGET | options)
+
+
+MODELS = {
+    "gaussian-rbm": RBM(256, **_BUDGET),
+    "ball": _spike_slab(),
+    "phi_l1": _spike_slab(constraint="phi_l1"),
+    "mixed": _spike_slab(constraint="mixed"),
+    "ball-no-phi": _spike_slab(fit_phi=False),
+    "ball-no-mu": _spike_slab(fit_mu=False),
+    "ball-no-mu-no-phi": _spike_slab(fit_mu=False, fit_phi=False),
+    "ball-k-38": _spike_slab(k=38),
+    "lambda": _spike_slab(constraint="lambda"),
+    "phi_scalar": _spike_slab(constraint="phi_scalar"),
+    "phi_diagonal": _spike_slab(constraint="phi_diagonal"),
+}
+
+
+def _dequantised(images: np.ndarray, seed: int) -> np.ndarray:
+    patches = extract_patches(images, 8, stride=8)
+    return patches + np.random.default_rng(seed).random(patches.shape, np.float32)
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--rows", nargs="+", choices=list(MODELS), default=list(MODELS))
+    options.add_argument("--no-test", action="store_true", help="print validation scores only")
+    arguments, results = options.parse_args(), Results("patch_likelihood")
+    cifar = cached_cifar(arguments.data)
+    train = _dequantised(cifar.train[:10_000], 0)
+    held = _dequantised(cifar.train[-2000:] if arguments.no_test else cifar.test[:2000], 1)
+    # Whitening is one-to-one here, so its Jacobian turns densities into those of pixel values.
+    whitening = Whitening.fit(train, floor=0.0)
+    jacobian = np.linalg.slogdet(whitening.matrix.astype(np.float64))[1]
+    train, held = whitening.apply(train), whitening.apply(held)
+
+    def in_pixels(result: dict[str, Any]) -> dict[str, Any]:
+        nats = float(result["log_likelihood"] + jacobian)
+        bits = -nats / train.shape[1] / math.log(2)
+        return result | {"log_likelihood": round(nats, 2), "bits_per_value": round(bits, 3)}
+
+    def gaussian() -> dict[str, Any]:
+        scores = -0.5 * (held.astype(np.float64) ** 2 + math.log(2 * math.pi)).sum(1)
+        return in_pixels({"log_likelihood": scores.mean()})
+
+    def run(name: str) -> dict[str, Any]:
+        return in_pixels(cautious_score(clone(MODELS[name]).fit(train), held, n_steps=_STEPS))
+
+    runs = {"gaussian": gaussian} | {name: functools.partial(run, name) for name in arguments.rows}
+    for name, own in runs.items():
+        if arguments.no_test:
+            print(name, own(), flush=True)
+        else:
+            results.once(name, own)
+
+
+if __name__ == "__main__":
+    main()
