@@ -1,0 +1,61 @@
+"""Complete rows for a network to read, with their targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbmkit.data.rows import Rows
+from rbmkit.estimators.fitted import Fitted
+from rbmkit.sampling.clamped import posterior
+from rbmkit.training.monitor import spread_indices
+
+_CLAMPED_SWEEPS = 30
+
+
+def completed(fitted: Fitted, v: Tensor) -> Tensor:
+    """``v`` with each gap at its mean given the rest of its row, under the pretrained layer."""
+    gappy = v.sum(1).isnan()
+    if not gappy.any():
+        return v
+    precise = fitted.precise
+    rows, start = (own.to(precise.visible.bias) for own in (v[gappy], fitted.moments.mean))
+    return v.index_put((gappy,), posterior(precise, rows, start, _CLAMPED_SWEEPS, 0).visible.to(v))
+
+
+class Inputs:
+    """Rows whose gaps are filled once. Only the fills are kept, so large data stays where it is."""
+
+    def __init__(self, fitted: Fitted, rows: Rows) -> None:
+        self.rows, self.rows_per_block = rows, fitted.machine.rows_per_block
+        self._fills: list[Tensor] = []
+        for v in rows.chunks(self.rows_per_block) if rows.has_missing else ():
+            gaps = v.isnan()
+            self._fills += completed(fitted, v)[gaps].split(gaps.sum(1).tolist())
+
+    def take(self, indices: Tensor) -> Tensor:
+        v = self.rows.take(indices)
+        if self._fills:
+            v[v.isnan()] = torch.cat([self._fills[row] for row in indices.tolist()])
+        return v
+
+
+@dataclass(frozen=True)
+class Examples:
+    """``targets`` and ``weights`` have an entry for each row of ``inputs``; weights average 1."""
+
+    inputs: Inputs
+    targets: Tensor
+    weights: Tensor
+
+    def __len__(self) -> int:
+        return len(self.targets)
+
+    def take(self, indices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return self.inputs.take(indices), self.targets[indices], self.weights[indices]
+
+    def blocks(self, most_rows: int | None = None) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Every row in order, or ``most_rows`` evenly spaced ones."""
+        indices = spread_indices(len(self), most_rows or len(self))
+        return map(self.take, indices.split(self.inputs.rows_per_block))
