@@ -1,0 +1,72 @@
+"""Imputation as a step of a scikit-learn pipeline."""
+
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin, clone
+from sklearn.utils.validation import check_is_fitted
+
+from rbmkit.data.table import as_table
+from rbmkit.estimators.arguments import flag, whole
+from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.persistence import Savable, from_state, to_state
+
+
+class RBMImputer(Savable, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Fills missing cells from an RBM, which it trains on the same rows, gaps and all.
+
+    ``transform`` keeps the kind of container, the labels and every observed cell. A data frame's
+    columns are matched by name and come back in the order of ``fit``.
+
+    Parameters
+    ----------
+    estimator : any of rbmkit's RBMs. ``fit`` trains a copy, ``estimator_``.
+    mean : whether numbers are left as conditional means, so that a 0/1 cell holds a probability.
+        Otherwise each gap gets a value that its column could hold.
+    n_steps : the Gibbs sweeps that each estimate averages.
+    """
+
+    def __init__(self, estimator: Any, *, mean: bool = False, n_steps: int = 50) -> None:
+        self.estimator = estimator
+        self.mean = mean
+        self.n_steps = n_steps
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn from ``X`` (n_rows, n_columns), where NaN means missing. ``y`` is ignored."""
+        if not isinstance(self.estimator, BaseRBM):
+            raise TypeError(
+                f"estimator must be one of rbmkit's RBMs, such as RBM(64), not {self.estimator!r}."
+            )
+        # Refuse these now, rather than after a long fit.
+        flag("mean", self.mean)
+        whole("n_steps", self.n_steps)
+        self.estimator_ = clone(self.estimator).fit(X, sample_weight=sample_weight)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """A copy of ``X`` with its gaps filled. Each row's result depends on that row alone."""
+        check_is_fitted(self)
+        filled = self.estimator_.impute(X, mean=self.mean, n_steps=self.n_steps)
+        if not hasattr(filled, "iloc"):
+            return filled
+        # The next step may take the columns by their place.
+        return self.estimator_._fitted.encoding.align(as_table(filled), type(self).__name__).data
+
+    @property
+    def n_features_in_(self) -> int:
+        return int(self.estimator_.n_features_in_)
+
+    @property
+    def feature_names_in_(self) -> Any:
+        return self.estimator_.feature_names_in_
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+    def _fitted_state(self) -> dict[str, Any]:
+        return {"estimator": to_state(self.estimator_)}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.estimator_ = from_state(state["estimator"])
