@@ -9,10 +9,11 @@ from torch import Tensor
 from rbmkit.kernels.fastmath import f32
 from rbmkit.kernels.jit import helper, is_native, prange, scalar, threaded
 
-# Sums across rows are split into this many parts at any thread count, so they round alike.
+# Sums across rows are split into up to this many parts at any thread count, so they round alike.
 _PARTS = 16
 _TINY = f32(1e-30)  # Keeps decaying moments clear of denormals, which are slow.
 _EPSILON = 1e-8
+_RUN = 2048
 
 
 class Rule(NamedTuple):
@@ -73,23 +74,35 @@ def _step(theta: Any, first: Any, second: Any, gradient: Any, rule: Any) -> None
 
 
 @helper
+def _step_in_place(theta: Any, first: Any, second: Any, change: Any, rule: Any) -> None:
+    """``change`` brings the gradient and takes away the step."""
+    for j in range(len(theta)):
+        change[j] = _advance(theta, first, second, j, change[j], rule)
+
+
+@helper
 def _centred_rows(
-    slot: Any, gradient: Any, rule: Any, centring: Any, part: int, shift: Any
+    slot: Any, gradient: Any, rule: Any, centring: Any, start: int, stop: int, shift: Any
 ) -> None:
     v_offset, h_offset, v_gradient, h_gradient, v_bias = centring
-    change = np.empty_like(h_offset)
-    for i in range(len(gradient) * part // _PARTS, len(gradient) * (part + 1) // _PARTS):
-        theta, first, second, raw = slot[0][i], slot[1][i], slot[2][i], gradient[i]
-        offset, own_gradient = v_offset[i], v_gradient[i]
-        for j in range(len(theta)):
-            change[j] = raw[j] - offset * h_gradient[j] - own_gradient * h_offset[j]
-        for j in range(len(theta)):
-            change[j] = _advance(theta, first, second, j, change[j], rule)
-        moved = f32(0.0)
-        for j in range(len(theta)):
-            moved += change[j] * h_offset[j]
-            shift[j] += change[j] * offset
-        v_bias[i] -= moved
+    # Several short rows take their step as one run, which leaves no scalar tail to each.
+    width = len(h_offset)
+    buffer = np.empty((max(1, _RUN // width), width), np.float32)
+    for top in range(start, stop, len(buffer)):
+        rows = slice(top, min(top + len(buffer), stop))
+        change = buffer[: rows.stop - top]
+        for i in range(len(change)):
+            raw, offset, own_gradient = gradient[top + i], v_offset[top + i], v_gradient[top + i]
+            for j in range(width):
+                change[i, j] = raw[j] - offset * h_gradient[j] - own_gradient * h_offset[j]
+        theta, first, second = slot[0][rows].ravel(), slot[1][rows].ravel(), slot[2][rows].ravel()
+        _step_in_place(theta, first, second, change.ravel(), rule)
+        for i in range(len(change)):
+            moved, offset = f32(0.0), v_offset[top + i]
+            for j in range(width):
+                moved += change[i, j] * h_offset[j]
+                shift[j] += change[i, j] * offset
+            v_bias[top + i] -= moved
 
 
 @helper
@@ -104,11 +117,11 @@ def _centred_step(
     theta: Any, first: Any, second: Any, gradient: Any, rule: Any, shifts: Any,
     v_offset: Any, h_offset: Any, v_gradient: Any, h_gradient: Any, v_bias: Any, h_bias: Any,
 ) -> None:  # fmt: skip
-    for part in prange(_PARTS):
+    for part in prange(len(shifts)):
+        start = len(theta) * np.int64(part) // len(shifts)
+        stop = len(theta) * (np.int64(part) + 1) // len(shifts)
         centring = (v_offset, h_offset, v_gradient, h_gradient, v_bias)
-        _centred_rows(
-            (theta, first, second), gradient, rule, centring, np.int64(part), shifts[part]
-        )
+        _centred_rows((theta, first, second), gradient, rule, centring, start, stop, shifts[part])
     _subtract_rows(h_bias, shifts)
 
 
@@ -141,6 +154,7 @@ def centred_step(slot: Slot, gradient: Tensor, rule: Rule, centring: Centring) -
         centring.hidden_bias.sub_(centring.visible_offset @ change)
         return
     matrices = [tensor.numpy() for tensor in (*slot, gradient.contiguous())]
-    shifts = np.zeros((_PARTS, matrices[0].shape[1]), np.float32)
+    n_parts = min(_PARTS, matrices[0].size // (4 * _RUN) + 1)
+    shifts = np.zeros((n_parts, matrices[0].shape[1]), np.float32)
     vectors = [tensor.numpy() for tensor in centring]
     _centred_step(12 * matrices[0].size, *matrices, tuple(rule), shifts, *vectors)
