@@ -15,6 +15,7 @@ Name: TypeAlias = str | int
 Selection: TypeAlias = slice | Array
 
 CHUNK_CELLS = 1 << 21
+MAX_CATEGORIES = 1_000
 NUMBER_KINDS = "biuf"
 MAX_EXACT_INTEGER = 2**53  # Past this, float64 rounds integers.
 _TRUTH = {"true": 1, "false": 0}

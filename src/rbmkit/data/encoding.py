@@ -1,6 +1,7 @@
 """The map between the user's columns and the machine's units."""
 
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -95,7 +96,7 @@ class Encoding:
     def align(self, table: Table, owner: str) -> Table:
         """``table`` with its columns in the fitted order. ``owner`` names the model in errors."""
         positions = self._positions(table, owner)
-        return table if positions is None else as_table(table.data.iloc[:, positions])
+        return table if positions is None else as_table(table.frame.iloc[:, positions])
 
     def _positions(self, table: Table, owner: str) -> list[int] | None:
         """Where each fitted column is in ``table``, or ``None`` if all are in place."""
@@ -226,10 +227,20 @@ class Encoding:
 
     def fill(self, X: Any, units: Any, *, snap: bool) -> Any:
         """A copy of ``X`` whose missing cells, and no others, are decoded from ``units``."""
-        table, decoded = as_table(X), self._decoded(units, snap)
+        return self.fill_from(X, lambda rows: units[rows], snap=snap)
+
+    def fill_from(self, X: Any, units_of: Callable[[Selection], Any], *, snap: bool) -> Any:
+        """``fill``, asking for the units of rows as it needs them: of sparse input, a few at once."""
+        table = as_table(X)
         positions = self._positions(table, "the model") or list(range(self.n_columns))
+        if table.is_sparse:
+            order = np.argsort(positions)
+            return filling.fill_sparse(
+                X, table, lambda rows: self._decoded(units_of(rows), snap).stacked()[:, order]
+            )
+        decoded = self._decoded(units_of(slice(None)), snap)
         if table.is_frame:
-            return filling.fill_frame(table.data, decoded, positions)
+            return filling.fill_frame(table.frame, decoded, positions)
         return filling.fill_array(table.data if X is table else X, table, decoded)
 
     def _decoded(self, units: Any, snap: bool) -> decoding.Decoded:

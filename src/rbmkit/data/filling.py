@@ -1,5 +1,6 @@
 """Copy the user's container with its gaps filled and every other cell as it was."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,16 +49,28 @@ def _fill_series(series: Any, gaps: Array, values: Array) -> Any:
     return pd.Series(filled, index=series.index, dtype=series.dtype)
 
 
-def fill_array(X: Any, table: Table, decoded: Decoded) -> Any:
-    """Tensors, masked arrays and sparse matrices keep their type; the rest become arrays."""
-    values = decoded.stacked()
-    if table.is_sparse:
-        filled = table.data.copy()
-        filled.sum_duplicates()
-        gaps = np.flatnonzero(np.isnan(filled.data))
-        rows = np.searchsorted(filled.indptr, gaps, side="right") - 1
-        filled.data[gaps] = values[rows, filled.indices[gaps]]
+def fill_sparse(X: Any, table: Table, values_of: Callable[[Array], Array]) -> Any:
+    """``values_of`` gives dense rows with no gaps, and is asked only for rows that have some."""
+    filled = table.data.copy()
+    filled.sum_duplicates()
+    gaps = np.flatnonzero(np.isnan(filled.data))
+    rows, owner = np.unique(np.searchsorted(filled.indptr, gaps, "right") - 1, return_inverse=True)
+    for span in cells.spans(len(rows), table.n_columns):
+        part = slice(*np.searchsorted(owner, [span.start, span.stop]))
+        places = owner[part] - span.start, filled.indices[gaps[part]]
+        filled.data[gaps[part]] = values_of(rows[span])[places]
+    if not table.is_frame:
         return filled.asformat(X.format) if sparse.issparse(X) else filled
+    frame, by_column = table.frame.copy(), filled.tocsc()
+    for column in np.unique(filled.indices[gaps]).tolist():
+        values, dtype = by_column[:, [column]].toarray()[:, 0], frame.iloc[:, column].dtype
+        frame.isetitem(column, pd.arrays.SparseArray(values, dtype=dtype))
+    return frame
+
+
+def fill_array(X: Any, table: Table, decoded: Decoded) -> Any:
+    """Tensors and masked arrays keep their type; the rest become arrays."""
+    values = decoded.stacked()
     if isinstance(X, torch.Tensor):
         return torch.where(X.isnan(), torch.from_numpy(values).to(X), X.detach())
     source = table.data if isinstance(table.data, np.ndarray) else table.take(slice(None))

@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.data import cells
-from rbmkit.data.cells import Array
+from rbmkit.data.cells import MAX_CATEGORIES, Array
 from rbmkit.data.table import Table
 
 Label: TypeAlias = str | int | float | bool | None
 
-MAX_CATEGORIES = 1000
 MISSING = -1
 UNSEEN = -2
 

@@ -67,9 +67,7 @@ class _Source:
         if type(data) is np.ndarray and data.dtype in (np.float32, np.float64):
             if not data.flags.c_contiguous:
                 return None
-            with warnings.catch_warnings():  # Nothing writes to it, so it may be read-only.
-                warnings.filterwarnings("ignore", "The given NumPy array is not writable")
-                data = torch.from_numpy(data)
+            data = torch.from_numpy(data) if data.flags.writeable else _read_only_view(data)
         if not isinstance(data, Tensor) or not data.is_contiguous() or data.dtype != self.dtype:
             return None
         return data if data.device == torch.empty(0, device=self.device).device else None
@@ -91,9 +89,13 @@ class Rows:
         device: torch.device | str,
         weights: Any = None,
     ) -> None:
-        self.width = encoding.width
+        self.width, self.is_sparse = encoding.width, table.is_sparse
         self._source = _Source(table, encoding, dtype, torch.device(device))
         self._select(None, weights)
+        self.mean_weight = 1.0  # Of the weights as given; ``weights`` are scaled to mean 1.
+        if self._weights is not None:
+            given = tensor_values(weights) if isinstance(weights, Tensor) else weights
+            self.mean_weight = float(np.asarray(given, np.float64).max() / self._weights.max())
 
     def _select(self, members: Array | None, weights: Any) -> None:
         self._members = members
@@ -103,6 +105,14 @@ class Rows:
         if self._weights is not None:
             self.weights = torch.tensor(self._weights).to(self._source.device, self._source.dtype)
 
+    def scale_weights(self, factor: float) -> None:
+        """Make these rows count for more or less than others in training."""
+        if self.weights is not None:
+            self.weights = self.weights * factor
+        elif factor != 1:
+            source = self._source
+            self.weights = torch.full([len(self)], factor, dtype=source.dtype, device=source.device)
+
     def __len__(self) -> int:
         return self._source.table.n_rows if self._members is None else len(self._members)
 
@@ -110,9 +120,7 @@ class Rows:
     def has_missing(self) -> bool:
         """Whether any unit is NaN. Asking checks every row."""
         if self._has_missing is None:
-            blocks = self._blocks()
-            found = [np.isnan(block.data if is_raw else block).any() for _, block, is_raw in blocks]
-            self._has_missing = any(found)
+            self._has_missing = sum(_has_nan(block) for _, block, _ in self._blocks()) > 0
         return self._has_missing
 
     def take(self, indices: Tensor) -> Tensor:
@@ -137,9 +145,8 @@ class Rows:
 
     def order(self, seed: int) -> Tensor:
         """One epoch's shuffle of ``range(len(self))``. HDF5 is shuffled in windows of blocks."""
-        members = np.arange(len(self)) if self._members is None else self._members
         generator = np.random.default_rng(seed % 2**64)
-        return torch.from_numpy(self._source.table.order(members, generator))
+        return torch.from_numpy(self._source.table.order(self._members, generator))
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """Each unit's weighted mean and variance over its observed cells: CPU float64 (width,).
@@ -147,7 +154,9 @@ class Rows:
         A unit with none gets those of a fair coin, a standard normal or a uniform category.
         """
         encoding, moments = self._source.encoding, Moments(self.width)
+        has_missing = False
         for positions, block, is_raw in self._blocks():
+            has_missing = has_missing or _has_nan(block)
             weights = None if self._weights is None else self._weights[positions]
             if is_raw:
                 raw = Moments(self.width)
@@ -155,6 +164,7 @@ class Rows:
                 moments.add_scaled(raw, encoding.unit_column, encoding.shift, encoding.scale)
             else:
                 moments.add(block, weights)
+        self._has_missing = has_missing
         sizes = np.array(encoding.category_sizes, np.int64)
         mean = np.repeat(
             [0.5, 0.0, *1 / sizes], [encoding.n_bernoulli, encoding.n_gaussian, *sizes]
@@ -189,3 +199,13 @@ class Rows:
 
     def _in_table(self, positions: Selection) -> Selection:
         return positions if self._members is None else self._members[positions]
+
+
+def _read_only_view(array: Array) -> Tensor:
+    with warnings.catch_warnings():  # Nothing writes to it. This is not thread-safe, so it is rare.
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+        return torch.from_numpy(array)
+
+
+def _has_nan(block: Any) -> bool:
+    return bool(np.isnan(block if isinstance(block, np.ndarray) else block.data).any())

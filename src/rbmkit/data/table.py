@@ -23,6 +23,7 @@ class Table:
 
     names: list[Name] | None = None
     index: Any = None
+    frame: Any = None  # The data frame that was given, if ``is_frame``.
     is_frame = False
     is_sparse = False
     is_on_disk = False
@@ -59,9 +60,9 @@ class Table:
         """Runs of rows that are small enough to ``take`` at once."""
         return cells.spans(self.n_rows, self.n_columns)
 
-    def order(self, rows: Array, generator: np.random.Generator) -> Array:
-        """A shuffle of the positions in ``rows``, in which they are quick to read."""
-        return generator.permutation(len(rows))
+    def order(self, rows: Array | None, generator: np.random.Generator) -> Array:
+        """A shuffle of the positions in ``rows`` (None for all), in which they read quickly."""
+        return generator.permutation(self.n_rows if rows is None else len(rows))
 
     def _read(self, rows: Selection) -> Any:
         return _plain(self.data[rows])
@@ -125,27 +126,32 @@ class _HDF5Table(Table):
         super().__init__(data)
         self._blocks = BlockReader(data)
 
-    def order(self, rows: Array, generator: np.random.Generator) -> Array:
+    def order(self, rows: Array | None, generator: np.random.Generator) -> Array:
         shuffled = super().order(rows, generator)
-        return shuffled[np.argsort(self._blocks.windows(rows[shuffled], generator), kind="stable")]
+        windows = self._blocks.windows(shuffled if rows is None else rows[shuffled], generator)
+        return shuffled[np.argsort(windows, kind="stable")]
 
     def _read(self, rows: Selection) -> Any:
         chunk = self.data[rows] if isinstance(rows, slice) else self._blocks.take(rows)
         return _plain(chunk.astype(bytes) if chunk.dtype.kind == "O" else chunk)
 
 
+class _SparseFrameTable(_SparseTable):
+    is_frame = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.names, self.index = frame, _column_names(frame), frame.index
+        super().__init__(sparse.csr_array(frame.sparse.to_coo()))
+
+    def _column_types(self) -> tuple[list[str], Array]:
+        return [dtype.subtype.name for dtype in self.frame.dtypes], np.zeros(self.n_columns, bool)
+
+
 class _FrameTable(Table):
     is_frame = True
-    names: list[Name]
 
     def __init__(self, data: Any) -> None:
-        self.names = [name if type(name) is int else str(name) for name in data.columns.tolist()]
-        self.index = data.index
-        repeated = [repr(name) for name, n in Counter(map(str, self.names)).items() if n > 1]
-        if repeated:
-            raise ValueError(
-                f"X has several columns called {cells.listing(repeated)}. Give each its own name."
-            )
+        self.frame, self.names, self.index = data, _column_names(data), data.index
         super().__init__(data)
         dtypes = set(data.dtypes)
         self._has_objects = any(dtype.kind not in NUMBER_KINDS for dtype in dtypes)
@@ -185,7 +191,7 @@ def as_table(X: Any) -> Table:
     if isinstance(X, torch.Tensor):
         return _TensorTable(X.detach()) if X.layout is torch.strided else _from_sparse_tensor(X)
     if isinstance(X, pd.DataFrame):
-        return _FrameTable(X)
+        return _SparseFrameTable(X) if _is_sparse_frame(X) else _FrameTable(X)
     if sparse.issparse(X):
         return _SparseTable(X)
     if type(X).__module__.startswith("h5py") and hasattr(X, "chunks"):
@@ -200,6 +206,27 @@ def as_table(X: Any) -> Table:
     raise TypeError(
         f"X must be an array, data frame, tensor or sparse matrix, not a {type(X).__name__}.{hint}"
     )
+
+
+def _is_sparse_frame(frame: Any) -> bool:
+    """Whether every column is sparse numbers whose unstored cells are zeros, not gaps."""
+    return bool(frame.size) and all(
+        isinstance(dtype, pd.SparseDtype)
+        and dtype.subtype.kind in NUMBER_KINDS
+        and pd.notna(dtype.fill_value)
+        and dtype.fill_value == 0
+        for dtype in frame.dtypes
+    )
+
+
+def _column_names(frame: Any) -> list[Name]:
+    names = [name if type(name) is int else str(name) for name in frame.columns.tolist()]
+    repeated = [repr(name) for name, n in Counter(map(str, names)).items() if n > 1]
+    if repeated:
+        raise ValueError(
+            f"X has several columns called {cells.listing(repeated)}. Give each its own name."
+        )
+    return names
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:

@@ -3,46 +3,34 @@
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import KW_ONLY, asdict, dataclass, replace
-from pathlib import Path
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 from typing import Any, Self
 
-import numpy as np
 import torch
 
-from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
-from rbmkit.data.table import Table, as_table
-from rbmkit.estimators import arguments, defaults
-from rbmkit.estimators.checkpoints import SECONDS_BETWEEN_SAVES, Checkpoints
+from rbmkit.estimators import arguments, runs
+from rbmkit.estimators.checkpoints import SECONDS_BETWEEN_SAVES, Checkpoints, check_writable
 from rbmkit.estimators.features import Features
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.estimators.generation import Generation
 from rbmkit.estimators.inspection import Inspection
-from rbmkit.estimators.persistence import load
+from rbmkit.estimators.persistence import to_state
+from rbmkit.estimators.preparation import Design as Design
+from rbmkit.estimators.preparation import Preparation
 from rbmkit.estimators.progress import progress_bar
 from rbmkit.estimators.scoring import Scoring
 from rbmkit.exceptions import TrainingWarning
-from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.build import Blueprint, build, initialise
-from rbmkit.machine.machine import Machine
-from rbmkit.sampling.path import Moments
 from rbmkit.training import health
-from rbmkit.training.learner import Learner
-from rbmkit.training.settings import Settings
+from rbmkit.training.team import Team
 from rbmkit.training.trainer import Trainer
 
-# The data as a table, its encoding, and the blueprint of each hidden group.
-Design = tuple[Table, Encoding, dict[str, Blueprint]]
-
-_DIVERGED = (
-    "Training diverged and was stopped; the model is as it was after {} updates. Lower "
-    'learning_rate, or use optimizer="adam".'
-)
+File = str | os.PathLike[str]
 
 
 @dataclass(eq=False, repr=False)
-class BaseRBM(Features, Generation, Scoring, Inspection):
+class BaseRBM(Features, Generation, Scoring, Inspection, Preparation):
     """The training arguments that all models share. Fitted attributes hold what "auto" chose.
 
     Parameters
@@ -88,18 +76,6 @@ class BaseRBM(Features, Generation, Scoring, Inspection):
     random_state: Any = None
     verbose: int = 0
 
-    def _design(self, X: Any, sample_weight: Any) -> Design:
-        raise NotImplementedError
-
-    def _automatic_sparsity(self, machine: Machine) -> float | None:
-        """Equal use of every unit where their count is limited, and otherwise no penalty."""
-        (group, *_) = machine.groups
-        share = group.units.gate.max_count(group.size) / group.size
-        return share if 0 < share < 1 else None
-
-    def _adapt_to(self, machine: Machine, rows: Rows) -> None:
-        """Set whatever depends on the rows besides the parameters."""
-
     def fit(
         self,
         X: Any,
@@ -107,45 +83,39 @@ class BaseRBM(Features, Generation, Scoring, Inspection):
         sample_weight: Any = None,
         X_val: Any = None,
         *,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: File | None = None,
         checkpoint_seconds: float = SECONDS_BETWEEN_SAVES,
         resume: bool = False,
+        distributed: bool = False,
     ) -> Self:
         """Learn from the rows of ``X`` (n_rows, n_columns). NaN means missing; ``y`` is ignored.
 
         ``X_val`` are validation rows, scored in ``history_`` and used by ``early_stopping``.
         ``checkpoint`` names a model file to write every ``checkpoint_seconds``, at the end, and on
         Ctrl-C or SIGTERM. With ``resume=True`` and that file present, the run goes on from it.
+        With ``distributed=True``, every rank of the ``torch.distributed`` group makes this same
+        call, and they share out each batch and the chains.
         """
         interval = arguments.number("checkpoint_seconds", checkpoint_seconds, allow_zero=True)
-        if resume and checkpoint is None:
+        if arguments.flag("resume", resume) and checkpoint is None:
             raise ValueError("resume=True needs checkpoint=, the file to resume from.")
-        saved = (
-            load(checkpoint, device=self.device)
-            if resume and Path(checkpoint or "").exists()
-            else None
+        if self.callback is not None and not callable(self.callback):
+            raise ValueError(f"callback must be a function or None, not {self.callback!r}.")
+        team = Team()
+        if arguments.flag("distributed", distributed):
+            team = Team.joined(arguments.torch_device(self.device))
+        if checkpoint is not None:
+            to_state(self)  # Refuses a class or an argument that a model file cannot hold.
+            team.on_leader(lambda: check_writable(checkpoint))
+        fitted, rows, validation = self._begin_run(
+            X, sample_weight, X_val, checkpoint if resume else None, team
         )
-        has_seed = saved is not None and not isinstance(self.random_state, int)
-        seed = saved._fitted.learner.settings.seed if saved and has_seed else None
-        fitted, rows, validation = self._start(X, sample_weight, X_val, seed, may_hold_out=True)
-        if saved is not None:
-            _check_same_run(fitted, saved._fitted, checkpoint)
-            fitted = saved._fitted
+        trainer = Trainer(
+            fitted.learner, fitted.progress, rows, validation, offset=fitted.log_scale, team=team
+        )
         self._state = fitted
-        with ExitStack() as stack:
-            trainer = Trainer(
-                fitted.learner, fitted.progress, rows, validation, offset=fitted.log_scale
-            )
-            if checkpoint is not None:
-                saver = Checkpoints(lambda: self._save_if_sound(trainer, checkpoint), interval)
-                trainer.observers.append(stack.enter_context(saver).poll)
-            if self.verbose:
-                report = stack.enter_context(progress_bar(type(self).__name__))
-                trainer.observers.append(lambda: report(trainer.share_done, trainer.latest))
-            trainer.run(self._after_epoch)
-            fitted.forget_derived()
-            fitted.faults = self._divergence() or health.diagnose(fitted.learner, rows, validation)
-        self._warn(fitted.faults, TrainingWarning)
+        self._train(trainer, checkpoint, interval)
+        self._warn(fitted.faults * team.is_leader, TrainingWarning)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -154,105 +124,58 @@ class BaseRBM(Features, Generation, Scoring, Inspection):
         The first chunk fixes each column's kind, labels and scale, so it should be typical.
         """
         if self.__sklearn_is_fitted__():
-            fitted = self._fitted
-            rows = self._rows(X, fitted.machine, sample_weight)
-            moments = Moments(*rows.moments(), fitted.moments.activity, len(rows))
-            old = fitted.learner.settings
-            new = self._settings(fitted.machine, fitted.moments.n_rows + len(rows), old.seed)
-            fitted.moments.absorb(moments)
-            self._adapt_to(fitted.machine, rows)
-            adjustable = (
-                "learning_rate",
-                "batch_size",
-                "weight_decay",
-                "sparsity",
-                "sparsity_weight",
-            )
-            fitted.learner.settings = replace(old, **{key: getattr(new, key) for key in adjustable})
+            rows = self._take_in(X, sample_weight)
         else:
-            fitted, rows, _ = self._start(X, sample_weight, None, None, may_hold_out=False)
-            self._state = fitted
-        fitted.progress.batch = 0
+            self._state, rows, _ = self._start(X, sample_weight, None, None, may_hold_out=False)
+        fitted = self._fitted
         fitted.forget_derived()
-        Trainer(fitted.learner, fitted.progress, rows).run_epoch(lambda: 1.0)
-        self._warn(self._divergence(), TrainingWarning)
+        is_sound = Trainer(fitted.learner, fitted.progress, rows).run_epoch(lambda: 1.0)
+        fitted.faults = [] if is_sound else [health.divergence(fitted.learner)]
+        self._warn(fitted.faults, TrainingWarning)
         return self
 
-    def _settings(self, machine: Machine, n_rows: float, seed: int) -> Settings:
-        given = self.get_params(deep=False)
-        if arguments.is_auto(self.sparsity):
-            given["sparsity"] = self._automatic_sparsity(machine)
-        return defaults.resolve(given, machine, n_rows, seed)
-
-    def _build(self, encoding: Encoding, hidden: dict[str, Blueprint]) -> Machine:
-        visible = {
-            "n_bernoulli": encoding.n_bernoulli,
-            "n_gaussian": encoding.n_gaussian,
-            "category_sizes": list(encoding.category_sizes),
-        }
-        dtype, device = arguments.torch_dtype(self.dtype), arguments.torch_device(self.device)
-        return build({"visible": visible, "hidden": hidden}, dtype, device)
-
-    def _start(
-        self, X: Any, sample_weight: Any, X_val: Any, seed: int | None, *, may_hold_out: bool
+    def _begin_run(
+        self, X: Any, sample_weight: Any, X_val: Any, resume_from: File | None, team: Team
     ) -> tuple[Fitted, Rows, Rows | None]:
-        """A new model at its starting point, with its training and validation rows."""
-        seed = arguments.seed_from(self.random_state) if seed is None else seed
-        table, encoding, hidden = self._design(X, sample_weight)
-        machine = self._build(encoding, hidden)
-        place: dict[str, Any] = {"dtype": machine.dtype, "device": machine.device}
-        rows, validation = Rows(table, encoding, weights=sample_weight, **place), None
-        if X_val is not None:
-            held = encoding.align(as_table(self._flat(X_val, machine)), type(self).__name__)
-            validation = Rows(held, encoding, **place)
-            validation.moments()  # Finds bad cells now rather than after an epoch.
-        elif self.early_stopping and may_hold_out:
-            rows, validation = self._hold_out(rows, seed)
-        settings = self._settings(machine, len(rows), seed)
-        activity = settings.sparsity or 0.5
-        mean, variance = (moment.to(**place) for moment in rows.moments())
-        self._adapt_to(machine, rows)
-        initialise(
-            machine, (mean, variance), len(rows), activity, RandomStream(~seed, machine.device)
-        )
-        moments = Moments(mean, variance, mean.new_full((machine.n_hidden,), activity), len(rows))
-        return Fitted(encoding, Learner(machine, settings, moments)), rows, validation
+        """The state that every rank starts from, new or saved, with its rows."""
+        saved = team.on_leader(lambda: runs.read_checkpoint(resume_from, type(self)))
+        seed = team.on_leader(lambda: arguments.seed_from(self.random_state))
+        if saved is not None and not isinstance(self.random_state, Integral):
+            seed = saved["signature"]["seed"]
+        fitted, rows, validation = self._start(X, sample_weight, X_val, seed, may_hold_out=True)
+        fitted.signature = runs.signature(fitted, rows, validation)
+        runs.check_agreement(fitted.signature, team)
+        if saved is not None:
+            runs.check_resumable(fitted.signature, saved["signature"], resume_from)
+        elif team.size > 1:
+            saved = team.on_leader(fitted.detached)
+        if saved is not None:
+            fitted = Fitted.from_detached(saved, fitted.machine.device)
+        return fitted, rows, validation
 
-    def _hold_out(self, rows: Rows, seed: int) -> tuple[Rows, Rows]:
-        share = arguments.number("validation_fraction", self.validation_fraction, below=1)
-        if len(rows) < 2:
-            raise ValueError("early_stopping needs at least 2 rows to split, or X_val.")
-        n_held = min(max(1, round(share * len(rows))), len(rows) - 1)
-        order = np.random.default_rng(seed).permutation(len(rows))
-        return rows.subset(np.sort(order[n_held:])), rows.subset(np.sort(order[:n_held]))
-
-    def _after_epoch(self) -> object:
-        self._fitted.forget_derived()
-        return self.callback is not None and self.callback(self)
-
-    def _save_if_sound(self, trainer: Trainer, path: str | os.PathLike[str]) -> None:
-        self._fitted.forget_derived()
-        if trainer.is_sound():
-            self.save(path)
-
-    def _divergence(self) -> list[str]:
+    def _train(self, trainer: Trainer, checkpoint: File | None, interval: float) -> None:
         fitted = self._fitted
-        return [_DIVERGED.format(fitted.learner.n_updates)] * fitted.progress.has_diverged
 
+        def after_epoch() -> object:
+            try:
+                return self.callback is not None and self.callback(self)
+            finally:  # The callback may have scored the model, which is about to change.
+                fitted.forget_derived()
 
-def _check_same_run(new: Fitted, saved: Fitted, path: object) -> None:
-    ours, theirs = asdict(new.learner.settings), asdict(saved.learner.settings)
-    changed = [name for name in ours if ours[name] != theirs[name]]
-    if new.machine.blueprint != saved.machine.blueprint or new.machine.dtype != saved.machine.dtype:
-        changed.insert(0, "model")
-    elif not (
-        new.moments.n_rows == saved.moments.n_rows
-        and np.allclose(new.encoding.shift, saved.encoding.shift)
-        and torch.allclose(new.moments.mean, saved.moments.mean, atol=1e-6)
-    ):
-        changed.insert(0, "data")
-    if changed:
-        raise ValueError(
-            f"Cannot resume from {path}: that run differs in {', '.join(changed)}. Give the same "
-            "data and arguments, or start again without resume."
-        )
+        fitted.faults = []
+        fitted.forget_derived()
+        with ExitStack() as stack:
+            if checkpoint is not None:
+                saver = Checkpoints(trainer, lambda: self.save(checkpoint), interval)
+                trainer.observers.append(stack.enter_context(saver).poll)
+            if self.verbose and trainer.team.is_leader:
+                report = stack.enter_context(progress_bar(type(self).__name__))
+                trainer.observers.append(lambda: report(trainer.share_done, trainer.latest))
+            try:
+                trainer.run(after_epoch)
+            finally:
+                fitted.forget_derived()
+            if fitted.progress.has_diverged:
+                fitted.faults = [health.divergence(fitted.learner)]
+            else:
+                fitted.faults = health.diagnose(fitted.learner, trainer.rows, trainer.validation)

@@ -1,23 +1,47 @@
 """Saving a run as it goes, and when it is told to stop."""
 
+import os
 import signal
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
+from rbmkit.training.team import LostRankError
+from rbmkit.training.trainer import Trainer
+
 SECONDS_BETWEEN_SAVES = 60.0
+_UPDATES_A_VOTE = 10  # Among ranks, each poll is a round trip.
+_ECHO_SECONDS = 1.0  # Launchers often pass on a signal that the process has already had.
+
+
+def check_writable(path: str | os.PathLike[str]) -> None:
+    """Refuse now a path that would otherwise fail only at the first save."""
+    folder = Path(path).resolve().parent
+    if Path(path).is_dir():
+        raise IsADirectoryError(f"checkpoint={str(path)!r} is a folder. Give a file name.")
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"Cannot write the checkpoint {path}: the folder {folder} does not exist. Create it."
+        )
+    if not os.access(folder, os.W_OK):
+        raise PermissionError(f"Cannot write the checkpoint {path}: {folder} is read-only.")
 
 
 class Checkpoints:
-    """Inside this context, SIGINT and SIGTERM wait for the next ``poll``, which saves and exits."""
+    """Inside this context, SIGINT and SIGTERM wait for the next ``poll``, which saves and exits.
 
-    def __init__(self, save: Callable[[], None], interval: float) -> None:
-        self.save, self.interval = save, interval
-        self._saved_at = time.monotonic()
-        self._signal: int | None = None
+    A second Ctrl-C does not wait. Only the leader of the trainer's team calls ``write``.
+    """
+
+    def __init__(self, trainer: Trainer, write: Callable[[], None], interval: float) -> None:
+        self.trainer, self.team, self.write, self.interval = trainer, trainer.team, write, interval
+        self._saved_at, self._saved_epochs = time.monotonic(), -1.0
+        self._signal, self._signalled_at = 0, 0.0
         self._handlers: dict[int, Any] = {}
+        self._n_polls = 0
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
@@ -27,23 +51,45 @@ class Checkpoints:
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        for number, handler in self._handlers.items():
-            signal.signal(number, handler)
-        if error is None:
-            self._save_and_obey()
+        try:
+            if error is None:
+                self._save()
+                _obey(*self.team.most(self._signal))
+            elif error is LostRankError and self._has_unsaved_work():
+                self.write()
+        finally:
+            for number, handler in self._handlers.items():
+                signal.signal(number, handler)
+
+    def _has_unsaved_work(self) -> bool:
+        return self.team.is_leader and self.trainer.epochs_done > self._saved_epochs
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
-        self._signal = number
+        if not self._signal:
+            self._signal, self._signalled_at = number, time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._signalled_at > _ECHO_SECONDS:
+            raise KeyboardInterrupt
 
     def poll(self) -> None:
-        """Call whenever the state is whole."""
-        if self._signal is not None or time.monotonic() - self._saved_at >= self.interval:
-            self._save_and_obey()
+        """Call after each update, on every rank."""
+        self._n_polls += 1
+        if self.team.size > 1 and self._n_polls % _UPDATES_A_VOTE:
+            return
+        is_due = time.monotonic() - self._saved_at >= self.interval
+        number, is_agreed = self.team.most(self._signal, is_due)
+        if number or is_agreed:
+            self._save()
+            _obey(number)
 
-    def _save_and_obey(self) -> None:
-        self.save()
+    def _save(self) -> None:
+        if self.trainer.is_sound():
+            self.team.on_leader(self.write)
+            self._saved_epochs = self.trainer.epochs_done
         self._saved_at = time.monotonic()
-        if self._signal == signal.SIGINT:
-            raise KeyboardInterrupt
-        if self._signal is not None:
-            raise SystemExit(128 + self._signal)
+
+
+def _obey(number: int) -> None:
+    if number == signal.SIGINT:
+        raise KeyboardInterrupt
+    if number:
+        raise SystemExit(128 + number)

@@ -24,9 +24,16 @@ from rbmkit.machine.build import converted
 from rbmkit.machine.machine import Machine
 from rbmkit.sampling.path import Moments
 from rbmkit.training.learner import Learner
-from rbmkit.training.trainer import Progress
+from rbmkit.training.trainer import Progress, map_leaves
 
 Array = NDArray[Any]
+
+
+@dataclass
+class _Detached:
+    """A tensor on its way through pickle. multiprocessing would move a live one to shared memory."""
+
+    values: Array
 
 
 @dataclass
@@ -36,6 +43,8 @@ class Fitted:
     progress: Progress = field(default_factory=Progress)
     faults: list[str] = field(default_factory=list)
     log_partition: LogPartition | None = None
+    signature: dict[str, Any] | None = None  # Of the run, while ``fit`` can resume it.
+    mean_weight: float = 1.0  # Of every row so far, as the user gave them.
 
     def __post_init__(self) -> None:
         self._precise: Machine | None = None
@@ -90,6 +99,8 @@ class Fitted:
             "progress": dict(vars(self.progress)),
             "faults": self.faults,
             "log_partition": self.log_partition and dict(vars(self.log_partition)),
+            "signature": self.signature,
+            "mean_weight": self.mean_weight,
         }
 
     @classmethod
@@ -100,13 +111,28 @@ class Fitted:
             Progress(**state["progress"]),
             state["faults"],
             state["log_partition"] and LogPartition(**state["log_partition"]),
+            state.get("signature"),
+            state.get("mean_weight", 1.0),
         )
+
+    def detached(self) -> dict[str, Any]:
+        """A copy of the state that shares nothing and holds no tensor, for another process."""
+        state: dict[str, Any] = map_leaves(
+            lambda tensor: _Detached(tensor.numpy(force=True).copy()), Tensor, self.to_state()
+        )
+        return state
+
+    @classmethod
+    def from_detached(cls, state: dict[str, Any], device: torch.device) -> "Fitted":
+        tensors = map_leaves(lambda leaf: torch.tensor(leaf.values), _Detached, state)
+        return cls.from_state(tensors, device)
 
 
 class Model(Savable, BaseEstimator):  # type: ignore[misc]
     """An estimator whose whole fitted state is one ``Fitted``."""
 
     device: Any
+    random_state: Any
 
     @property
     def _fitted(self) -> Fitted:
@@ -134,12 +160,18 @@ class Model(Savable, BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         # Pickle would cut the machine's views loose from the tensors that they share.
         state = dict(super().__getstate__())
-        return state | ({"_state": self._fitted_state()} if "_state" in state else {})
+        return state | ({"_state": self._fitted.detached()} if "_state" in state else {})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "_state" in state:
-            self._restore(state["_state"])
+            self._state = Fitted.from_detached(state["_state"], torch_device(self.device))
+
+    def _stream(self, random_state: Any) -> RandomStream:
+        """An unseeded model must not repeat its draws each time that it is loaded or copied."""
+        fitted = self._fitted
+        is_unseeded = random_state is None and self.random_state is None
+        return fitted.stream(seed_from(None) if is_unseeded else random_state)
 
     def _flat(self, X: Any, machine: Machine) -> Any:
         """``X`` with one row for each example."""
@@ -156,7 +188,11 @@ class Model(Savable, BaseEstimator):  # type: ignore[misc]
 
     def _map(self, X: Any, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
         """Apply a function of encoded rows a block at a time, filling one output array."""
-        rows, start = self._rows(X, machine), 0
+        return self._map_rows(self._rows(X, machine), machine, function)
+
+    @staticmethod
+    def _map_rows(rows: Rows, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
+        start = 0
         for block in rows.chunks(machine.rows_per_block):
             result = function(block).cpu().numpy()
             if start == 0:

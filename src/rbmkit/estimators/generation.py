@@ -1,15 +1,18 @@
 """Samples, Gibbs steps and imputations."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from rbmkit.data.cells import Selection
 from rbmkit.estimators.arguments import choice, flag, is_auto, seed_from, whole
 from rbmkit.estimators.fitted import Array, Model
 from rbmkit.exceptions import MixingWarning
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.machine import side_by_side
+from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.sampling.clamped import draw_missing, posterior
 from rbmkit.sampling.draw import draw
 from rbmkit.sampling.path import Path
@@ -41,7 +44,7 @@ class Generation(Model):
         fitted, n_samples = self._fitted, whole("n_samples", n_samples)
         tempered = choice("method", method, ("gibbs", "tempering")) == "tempering"
         n_sweeps, mean = None if is_auto(n_steps) else whole("n_steps", n_steps), flag("mean", mean)
-        machine, stream = fitted.machine, fitted.stream(random_state)
+        machine, stream = fitted.machine, self._stream(random_state)
         path, chains = Path(machine, fitted.moments), fitted.chains
         if start is not None:
             rows = self._rows(start, machine)
@@ -65,7 +68,7 @@ class Generation(Model):
 
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Any = None) -> Any:
         """Move each row by ``n_steps`` Gibbs sweeps. Missing entries are drawn first."""
-        machine, stream = self._fitted.machine, self._fitted.stream(random_state)
+        machine, stream = self._fitted.machine, self._stream(random_state)
         n_steps = whole("n_steps", n_steps)
 
         def moved(v: Tensor) -> Tensor:
@@ -78,7 +81,7 @@ class Generation(Model):
 
     def sample_hidden(self, X: Any, *, random_state: Any = None) -> Array:
         """One draw of the 0/1 hidden units h given each row: (n_rows, n_components)."""
-        machine, stream = self._fitted.machine, self._fitted.stream(random_state)
+        machine, stream = self._fitted.machine, self._stream(random_state)
 
         def drawn(v: Tensor) -> Tensor:
             hidden = machine.sample_hidden(machine.up(self._completed(v, stream)), stream)
@@ -108,21 +111,27 @@ class Generation(Model):
         fitted, n_steps, mean = self._fitted, whole("n_steps", n_steps), flag("mean", mean)
         if n_draws is None:
             seed = 0 if random_state is None else seed_from(random_state)
-            units = self._map(X, fitted.precise, lambda v: self._expected(v, n_steps, seed))
-            return self._shaped(
-                fitted.encoding.fill(self._flat(X, fitted.machine), units, snap=not mean)
-            )
+            expected = partial(self._expected, n_sweeps=n_steps, seed=seed)
+            return self._filled(X, fitted.precise, expected, snap=not mean)
         if mean:
             raise ValueError("Ask for either mean=True or n_draws, not both.")
-        stream = fitted.stream(random_state)
-        draws = (
-            self._map(X, fitted.machine, lambda v: self._completed(v, stream, n_steps))
-            for _ in range(whole("n_draws", n_draws))
-        )
-        return [
-            self._shaped(fitted.encoding.fill(self._flat(X, fitted.machine), v, snap=True))
-            for v in draws
-        ]
+        drawn = partial(self._completed, stream=self._stream(random_state), n_sweeps=n_steps)
+        copies = range(whole("n_draws", n_draws))
+        return [self._filled(X, fitted.machine, drawn, snap=True) for _ in copies]
+
+    def _filled(
+        self, X: Any, machine: Machine, complete: Callable[[Tensor], Tensor], *, snap: bool
+    ) -> Any:
+        flat = self._flat(X, machine)
+        rows = self._rows(flat, machine)
+
+        def units_of(some: Selection) -> Array:
+            chosen = rows if isinstance(some, slice) else rows.subset(some)
+            return self._map_rows(chosen, machine, complete)
+
+        if rows.is_sparse:
+            rows.moments()  # Checks the rows with no gap too, which are otherwise never read.
+        return self._shaped(self._fitted.encoding.fill_from(flat, units_of, snap=snap))
 
     def _completed(
         self, v: Tensor, stream: RandomStream, n_sweeps: int = _CLAMPED_SWEEPS

@@ -57,7 +57,7 @@ class Scoring(Model):
         """log p(x) for each row. A row with gaps gets an estimate for its observed entries."""
         energies, has_grey_levels = self._free_energy(X)
         self._warn([_GREY_LEVELS] * has_grey_levels, LikelihoodWarning)
-        return -energies - self.log_partition().value
+        return np.subtract(-self.log_partition().value, energies, out=energies)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean of ``score_samples``: higher is better."""

@@ -16,6 +16,15 @@ from rbmkit.training.learner import Learner
 _TOLERATED_SHARE = 0.1
 _MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
 _STUCK_SWEEPS = 50
+_MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
+
+
+def divergence(learner: Learner) -> str:
+    remedy = "" if learner.settings.optimizer == "adam" else ', or use optimizer="adam"'
+    return (
+        f"Training diverged and was stopped; the model is as it was after {learner.n_updates} "
+        f"updates. Lower learning_rate from {learner.settings.learning_rate:.3g}{remedy}."
+    )
 
 
 def dead_units(lifetime: Tensor, target: float | None) -> Tensor:
@@ -78,6 +87,8 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
     if len(rows) < _MIN_ROWS:
         return []
     machine = learner.machine
-    activity = side_by_side(machine.activities(machine.up(monitor.probe(learner, rows, 2000))))
+    n_rows = max(_MIN_ROWS, min(_MOST_ROWS, _MOST_ACTIVITIES // machine.n_hidden))
+    blocks = monitor.probes(learner, rows, n_rows)
+    activity = torch.cat([side_by_side(machine.activities(machine.up(v))) for v in blocks])
     faults = [*activity_faults(activity, learner.settings.sparsity), *_stuck_chains(learner)]
     return faults if validation is None else [*faults, *_overfitting(learner, rows, validation)]

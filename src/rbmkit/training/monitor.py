@@ -1,6 +1,6 @@
 """What is measured of a model while it trains."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -23,10 +23,16 @@ def spread_indices(n_rows: int, n_wanted: int) -> Tensor:
     return torch.arange(n_wanted) * n_rows // n_wanted
 
 
+def probes(learner: Learner, rows: Rows, n_wanted: int) -> Iterator[Tensor]:
+    """Blocks of evenly spaced rows, with any gaps drawn. The learner's own stream is left alone."""
+    for indices in spread_indices(len(rows), n_wanted).split(learner.machine.rows_per_block):
+        v = rows.take(indices)
+        yield learner.complete(v, RandomStream(0, v.device)) if v.isnan().any() else v
+
+
 def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
-    """Evenly spaced rows, with any gaps drawn. It leaves the learner's own stream alone."""
-    v = rows.take(spread_indices(len(rows), min(n_wanted, learner.machine.rows_per_block)))
-    return learner.complete(v, RandomStream(0, v.device)) if v.isnan().any() else v
+    """As many such rows as fit in one block."""
+    return next(probes(learner, rows, min(n_wanted, learner.machine.rows_per_block)))
 
 
 def quick_measures(learner: Learner, rows: Rows) -> dict[str, float]:

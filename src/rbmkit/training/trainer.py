@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -12,6 +12,8 @@ from rbmkit.data.rows import Rows
 from rbmkit.training import monitor
 from rbmkit.training.learner import Learner
 from rbmkit.training.settings import rate_factor
+from rbmkit.training.share import Part, Whole
+from rbmkit.training.team import LostRankError, Team
 
 _UPDATES_A_CHECK = 250
 _DIVERGED = 1e6  # Inputs are standardised, so no sound parameter comes near this.
@@ -32,16 +34,19 @@ class Progress:
     cooling: list[float] | None = None  # After an early stop: first epoch, last, and rate factor.
 
 
-def _cloned(tree: Any) -> Any:
+def map_leaves(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
+    """A copy of nested dicts and lists, with ``function`` applied to each leaf of type ``kind``."""
     if isinstance(tree, dict):
-        return {key: _cloned(value) for key, value in tree.items()}
-    return tree.clone() if isinstance(tree, Tensor) else tree
+        return {key: map_leaves(function, kind, value) for key, value in tree.items()}
+    if isinstance(tree, list):
+        return [map_leaves(function, kind, value) for value in tree]
+    return function(tree) if isinstance(tree, kind) else tree
 
 
 class Trainer:
-    """Runs a learner over rows.
+    """Runs a learner over rows, alone or as one of a ``team`` that all have the same rows.
 
-    Each of ``observers`` is called after every update, when the state is whole and may be saved.
+    Each of ``observers`` is called after every update; it may save the state once ``is_sound``.
     ``offset`` gives what to take from each row's log-density to put it in the user's units.
     """
 
@@ -53,13 +58,17 @@ class Trainer:
         validation: Rows | None = None,
         *,
         offset: monitor.Offset | None = None,
+        team: Team | None = None,
     ) -> None:
         self.learner, self.progress, self.settings = learner, progress, learner.settings
         self.rows, self.validation = rows, validation
-        self.offset = offset
+        self.offset, self.team = offset, team or Team()
         self.observers: list[Callable[[], None]] = []
         self.n_batches = math.ceil(len(rows) / self.settings.batch_size)
-        self._last_good = _cloned(learner.state())
+        is_alone = self.team.size == 1
+        self._share = Whole(learner, rows) if is_alone else Part(learner, rows, self.team)
+        self._share.deal()
+        self._last_good: tuple[dict[str, Any], Progress] | None = None
 
     @property
     def n_epochs(self) -> int:
@@ -67,12 +76,12 @@ class Trainer:
         return self.settings.n_iter if cooling is None else int(cooling[1])
 
     @property
-    def _epochs_done(self) -> float:
+    def epochs_done(self) -> float:
         return self.progress.epoch + self.progress.batch / self.n_batches
 
     @property
     def share_done(self) -> float:
-        return self._epochs_done / self.n_epochs
+        return self.epochs_done / self.n_epochs
 
     @property
     def latest(self) -> dict[str, float]:
@@ -83,7 +92,7 @@ class Trainer:
             observer()
 
     def _rate_factor(self) -> float:
-        now = self._epochs_done
+        now = self.epochs_done
         if self.progress.cooling is None:
             return rate_factor(self.settings.schedule, now / self.settings.n_iter)
         first, last, factor = self.progress.cooling
@@ -92,74 +101,93 @@ class Trainer:
     def run(self, should_stop: Callable[[], object]) -> None:
         """Train from wherever ``progress`` stands, asking ``should_stop`` after each epoch."""
         progress = self.progress
-        while progress.epoch < self.n_epochs and self.run_epoch(self._rate_factor):
-            if self.validation is not None:
-                self._validate(self.validation)
-            self._notify()
-            if should_stop():
-                break
+        try:
+            while progress.epoch < self.n_epochs and self.run_epoch(self._rate_factor):
+                if self.validation is not None:
+                    self._validate(self.validation)
+                self._notify()
+                if self.team.any(should_stop()):
+                    break
+        except LostRankError:
+            self._go_back()  # The lost rank took its chains with it.
+            raise
         if progress.best is not None and progress.epoch >= self.n_epochs:
-            self.learner.restore(progress.best)
+            self._restore(progress.best)
             progress.best = None
 
     def run_epoch(self, factor: Callable[[], float]) -> bool:
         """Pass over the rows once. False means that it diverged and went back to a good state."""
-        learner, progress, rows = self.learner, self.progress, self.rows
-        order, has_missing = rows.order(self.settings.seed + progress.epoch), rows.has_missing
+        learner, progress = self.learner, self.progress
+        progress.has_diverged = False
+        self._remember()
+        order = self.rows.order(self.settings.seed + progress.epoch)
         # Batches differ by at most one row, so that no short last batch weighs its rows more.
-        batches = order.tensor_split(self.n_batches)
+        size, n_larger = divmod(len(order), self.n_batches)
         rate = 0.0
-        while progress.batch < self.n_batches:
-            indices = batches[progress.batch]
-            batch = rows.take(indices)
-            if has_missing:
-                batch = learner.complete(batch, learner.stream)
+        for batch in range(progress.batch, self.n_batches):
+            start = batch * size + min(batch, n_larger)
             rate = self.settings.learning_rate * factor()
-            learner.update(batch, rate, None if rows.weights is None else rows.weights[indices])
+            indices = order[start : start + size + (batch < n_larger)]
+            learner.apply(*self._share.gradient(indices), rate)
             progress.batch += 1
-            if learner.n_updates % _UPDATES_A_CHECK == 0 and not self._keep_if_sound():
+            is_last = progress.batch == self.n_batches
+            is_checked = is_last or learner.n_updates % _UPDATES_A_CHECK == 0
+            if is_checked and not self.is_sound():
+                self._go_back()
+                progress.has_diverged = True
                 return False
-            if progress.batch < self.n_batches:
+            if not is_last:
+                if is_checked:
+                    self._remember()
                 self._notify()
-        if not self._keep_if_sound():
-            return False
         progress.epoch, progress.batch = progress.epoch + 1, 0
         entry = {"epoch": progress.epoch, "updates": learner.n_updates, "learning_rate": rate}
-        progress.history.append(entry | monitor.quick_measures(learner, rows))
+        progress.history.append(entry | monitor.quick_measures(learner, self.rows))
         return True
 
     def is_sound(self) -> bool:
+        """Make the learner's state whole, and say whether it is fit to keep."""
+        self._share.collect()
         tensors = [*self.learner.machine.parameters().values(), self.learner.phase.chains]
-        return bool(torch.stack([tensor.abs().max() for tensor in tensors]).max() < _DIVERGED)
+        ends = torch.stack([end for tensor in tensors for end in tensor.aminmax()])
+        return not self.team.any(not ends.abs().max() < _DIVERGED)
 
-    def _keep_if_sound(self) -> bool:
-        """Note the present state as good, or else go back to the last good one."""
-        self.progress.has_diverged = not self.is_sound()
-        if self.progress.has_diverged:
-            self.learner.restore(self._last_good)
-            self.progress.batch = 0
-        else:
-            self._last_good = _cloned(self.learner.state())
-        return not self.progress.has_diverged
+    def _snapshot(self) -> dict[str, Any]:
+        state: dict[str, Any] = map_leaves(torch.clone, Tensor, self.learner.state())
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.learner.restore(state)
+        self._share.deal()
+
+    def _remember(self) -> None:
+        self._last_good = None  # Frees the old copy before the new one is made.
+        self._last_good = self._snapshot(), replace(self.progress)
+
+    def _go_back(self) -> None:
+        if self._last_good is not None:
+            self._restore(self._last_good[0])
+            vars(self.progress).update(vars(self._last_good[1]))
+            del self.progress.history[self.progress.epoch :]
 
     def _validate(self, validation: Rows) -> None:
         progress, settings = self.progress, self.settings
         stride = max(1, settings.n_iter // _VALIDATIONS_A_RUN)
         if progress.epoch % stride and progress.epoch < self.n_epochs:
             return
-        progress.history[-1] |= monitor.likelihoods(
-            self.learner, self.rows, validation, self.offset
+        progress.history[-1] |= self.team.on_leader(
+            lambda: monitor.likelihoods(self.learner, self.rows, validation, self.offset)
         )
+        score = progress.history[-1]["validation_log_likelihood"]
         if not settings.early_stopping:
             return
-        score = progress.history[-1]["validation_log_likelihood"]
         progress.n_without_gain += 1
-        if progress.best_score is None or score > progress.best_score:
-            progress.best, progress.best_score = self._last_good, score
+        if math.isfinite(score) and (progress.best_score is None or score > progress.best_score):
+            progress.best, progress.best_score = self._snapshot(), score
             progress.n_without_gain = 0
-        if progress.n_without_gain >= settings.patience and progress.cooling is None:
+        is_stale = progress.n_without_gain >= settings.patience
+        if is_stale and progress.best is not None and progress.cooling is None:
             # At full rate the best state is still noisy: settle it with a short fall to zero.
-            assert progress.best is not None
-            self.learner.restore(progress.best)
+            self._restore(progress.best)
             last = min(progress.epoch + stride, settings.n_iter)
             progress.cooling = [progress.epoch, last, self._rate_factor()]

@@ -1,0 +1,89 @@
+"""What identifies a training run, so that a checkpoint or another rank can be matched to it."""
+
+import os
+import zlib
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from rbmkit.data.rows import Rows
+from rbmkit.estimators.fitted import Fitted
+from rbmkit.estimators.persistence import load
+from rbmkit.training.monitor import spread_indices
+from rbmkit.training.team import Team
+
+Signature = dict[str, Any]
+
+_SKETCHED_ROWS = 32
+_APPROXIMATE = ("data", "validation data", "radius")  # Sums round differently on other machines.
+
+
+def _sketch(values: Any) -> float:
+    """One number that changes with the values and with their order."""
+    flat = torch.as_tensor(values).cpu().double().flatten().nan_to_num(-1.0)
+    return float(flat @ torch.arange(1, len(flat) + 1, dtype=flat.dtype).cos())
+
+
+def _sketch_rows(rows: Rows) -> list[float]:
+    weights = 0.0 if rows.weights is None else rows.weights - 1
+    return [_sketch(rows.take(spread_indices(len(rows), _SKETCHED_ROWS))), _sketch(weights)]
+
+
+def signature(fitted: Fitted, rows: Rows, validation: Rows | None) -> Signature:
+    """The settings of a run that is about to start, and a sketch of its data."""
+    machine, encoding = fitted.machine, fitted.encoding
+    columns = fitted.moments.mean, encoding.shift / encoding.scale, np.log(abs(encoding.scale))
+    return {
+        "model": machine.blueprint,
+        "dtype": str(machine.dtype),
+        "columns": zlib.crc32(ascii(encoding.unit_names).encode()),
+        "number of rows": [len(rows), 0 if validation is None else len(validation)],
+        "data": [*_sketch_rows(rows), *map(_sketch, columns)],
+        "validation data": [0.0, 0.0] if validation is None else _sketch_rows(validation),
+        "radius": machine.radius or 0.0,
+        **asdict(fitted.learner.settings),
+    }
+
+
+def _differences(ours: Signature, theirs: Signature) -> str:
+    def agree(name: str) -> bool:
+        if name in _APPROXIMATE:
+            return bool(np.allclose(ours[name], theirs[name], rtol=1e-6, atol=1e-4))
+        return bool(ours[name] == theirs.get(name))
+
+    return ", ".join(name for name in ours if not agree(name))
+
+
+def read_checkpoint(path: str | os.PathLike[str] | None, owner: type) -> dict[str, Any] | None:
+    """The detached state of the run that an ``owner`` left at ``path``, if there is such a file."""
+    if path is None or not Path(path).exists():
+        return None
+    model = load(path)
+    fitted: Fitted | None = vars(model).get("_state") if type(model) is owner else None
+    if fitted is None or fitted.signature is None:
+        raise ValueError(
+            f"Cannot resume from {path}: it holds a {type(model).__name__} that is not a run of "
+            f"{owner.__name__}.fit. Give another file, or start again without resume."
+        )
+    return fitted.detached()
+
+
+def check_resumable(ours: Signature, saved: Signature, path: object) -> None:
+    if changed := _differences(ours, saved):
+        raise ValueError(
+            f"Cannot resume from {path}: that run differs in {changed}. Give the same data and "
+            "arguments, or start again without resume."
+        )
+
+
+def check_agreement(ours: Signature, team: Team) -> None:
+    changed = _differences(ours, team.on_leader(lambda: ours))
+    if team.any(changed):
+        cause = f"rank {team.rank} differs from rank 0 in {changed}" if changed else "one differs"
+        raise ValueError(
+            f"Every rank must give fit the same arguments and the whole of the same data, but "
+            f"{cause}. Each rank picks its own share of the rows."
+        )
