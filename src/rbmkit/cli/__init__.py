@@ -3,6 +3,7 @@
 Each command imports what it needs when it runs, so that `rbmkit --help` does not wait for torch.
 """
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,9 +13,11 @@ import typer
 
 from rbmkit import __version__
 from rbmkit.cli import console
+from rbmkit.cli.demo import demo
 from rbmkit.cli.fit import fit
 from rbmkit.cli.impute import impute
 from rbmkit.cli.info import info
+from rbmkit.cli.report import report
 from rbmkit.cli.sample import sample
 from rbmkit.cli.score import score
 from rbmkit.cli.topics import topics
@@ -28,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (fit, transform, sample, score, impute, topics, info):
+for _command in (fit, transform, sample, score, impute, topics, info, report, demo):
     app.command()(_command)
 
 
@@ -50,6 +53,8 @@ def _rbmkit(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, by default that of ``sys.argv``, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8 whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         with console.plain_warnings():
             status = _run(arguments)

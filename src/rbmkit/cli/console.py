@@ -1,15 +1,23 @@
 """Notes, warnings and errors: plain lines on standard error, in the command line's terms."""
 
+import io
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr
 
 from rbmkit.cli.training_flags import FLAG_OF
 from rbmkit.exceptions import RBMWarning
 
-_FLAGS = FLAG_OF | {"n_samples": "-n", "n_steps": "--steps", "sample_weight": "--weights"}
+_FLAGS = FLAG_OF | {
+    "image_shape": "--image-shape",
+    "method": "--method",
+    "resume": "--resume",
+    "n_samples": "-n",
+    "n_steps": "--steps",
+    "sample_weight": "--weights",
+}
 _PYTHON_VALUE = r"""\[[^\]]*\]|'[^']*'|"[^"]*"|\w+"""
 # Quoted text is the user's own, such as a column that happens to be called learning_rate.
 _TERMS = re.compile(
@@ -37,8 +45,13 @@ def in_flags(message: str) -> str:
     return _TERMS.sub(translated, message)
 
 
+def printable(text: str) -> str:
+    """Spells out control characters, which a label in a file could use to drive the terminal."""
+    return re.sub(r"[\0-\t\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
 def note(line: str) -> None:
-    print(line, file=sys.stderr)
+    print(printable(line), file=sys.stderr)
 
 
 def warn(message: str) -> None:
@@ -52,6 +65,13 @@ def error(cause: BaseException) -> None:
     elif isinstance(cause, OSError) and cause.strerror:
         message = f"{cause.filename}: " * bool(cause.filename) + f"{cause.strerror}."
     note(f"Error: {in_flags(message)}")
+
+
+@contextmanager
+def hushed() -> Iterator[None]:
+    """Drops notes and warnings. An error is printed after this has ended, so it still shows."""
+    with redirect_stderr(io.StringIO()):
+        yield
 
 
 @contextmanager

@@ -75,6 +75,10 @@ def read(path: Path, options: ReadOptions, expected: Expected | None = None) -> 
     return source
 
 
+def are_images(path: Path, flags: ReadFlags) -> bool:
+    return flags.format is None and flags.member is None and is_image_folder(path)
+
+
 def read_folder(path: Path, flags: ReadFlags) -> Any:
     flags.refuse_all("a folder of images")
     images = read_images(path)
@@ -86,7 +90,7 @@ def read_for(model: Any, path: Path, flags: ReadFlags) -> Source:
     """Data with the columns of a fitted model."""
     if type(model).__name__ == "PatchFeatures":
         return Source(read_folder(path, flags), format="images")
-    if flags.format is None and flags.member is None and is_image_folder(path):
+    if are_images(path, flags):
         raise ValueError(f"{path} holds images, but the model was not fitted on a folder of them.")
     return read(path, flags.options(), expected_by(first_rbm(model)._fitted.encoding))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-from rbmkit.cli.console import in_flags
+from rbmkit.cli.console import in_flags, printable
 from rbmkit.cli.flags import ModelPath
 from rbmkit.cli.score import describe_log_partition
 
@@ -13,7 +13,7 @@ def info(model: ModelPath) -> None:
     """Describe a model file: its class, settings, columns, training and warnings."""
     from rbmkit import load
 
-    print("\n".join(_described(load(model))))
+    print(printable("\n".join(_described(load(model)))))
 
 
 def _described(model: Any, title: str = "") -> Iterator[str]:

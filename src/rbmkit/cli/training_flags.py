@@ -130,6 +130,10 @@ class PatchFlags:
     def given(self) -> dict[str, int]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    def refuse_all(self) -> None:
+        for name in self.given():
+            raise ValueError(f"{FLAG_OF[name]} applies only to a folder of PNG or JPEG images.")
+
 
 def _class_of(kind: Kind) -> Any:
     return getattr(rbmkit, _CLASSES[kind])

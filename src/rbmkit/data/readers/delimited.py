@@ -37,7 +37,7 @@ def read_delimited(
     log.note(f"Read as a table with cells separated by {dialect.describe(delimiter)}.")
     head = head_of(dialect.split(text, delimiter), options)
     if delimiter == ",":
-        dialect.check_one_column_of_decimals(head, options)
+        dialect.check_one_column_of_decimals(head, options, log)
 
     def carefully(log: Log) -> Grid:
         grid = grid_of(dialect.split(text, delimiter), options, expected, log)

@@ -8,6 +8,7 @@ from itertools import dropwhile, islice
 from typing import NamedTuple
 
 from rbmkit.data.readers.options import WHITESPACE, ReadOptions, hint
+from rbmkit.data.readers.source import Log
 from rbmkit.data.readers.spellings import kind_of
 
 _CANDIDATES = ("\t", ";", "|", ",", WHITESPACE)
@@ -104,7 +105,7 @@ def describe(delimiter: str) -> str:
     return {"\t": "tabs", WHITESPACE: "spaces", ",": "commas"}.get(delimiter, repr(delimiter))
 
 
-def check_one_column_of_decimals(rows: list[Row], options: ReadOptions) -> None:
+def check_one_column_of_decimals(rows: list[Row], options: ReadOptions, log: Log) -> None:
     """Refuses to choose between one column of 1,5 and two columns of whole numbers."""
     if options.delimiter or options.decimal or len(rows) < 2:
         return
@@ -119,6 +120,11 @@ def check_one_column_of_decimals(rows: list[Row], options: ReadOptions) -> None:
             raise ValueError(
                 f"line {pairs[0][0]}: {pairs[0][1]} may be one number or two. Pass "
                 f"{hint('decimal', ',')} for one, or {hint('delimiter', ',')} for two."
+            )
+        if not all(re.fullmatch("[01],[01]", text) for _, text in pairs):
+            log.warn(
+                f"Assumed that {pairs[0][1]} on line {pairs[0][0]} is two numbers; for one, pass "
+                f"{hint('decimal', ',')}."
             )
 
 

@@ -79,7 +79,9 @@ def head_of(rows: Iterable[Row], options: ReadOptions) -> list[Row]:
 
 def report_start(start: Start, rows: list[Row], log: Log) -> None:
     _report_skipped(start.above, "above the table", log)
-    if start.header is None:
+    if start.is_guess:
+        _report_guess(start, rows, log)
+    elif start.header is None:
         log.note(
             f"Found no column names; if the first row holds them, pass {hint('header', True)}."
         )
@@ -89,6 +91,19 @@ def report_start(start: Start, rows: list[Row], log: Log) -> None:
         (log.note if worded else log.warn)(
             f"Took line {line} as column names; if it is data, pass {hint('header', False)}."
         )
+
+
+def _report_guess(start: Start, rows: list[Row], log: Log) -> None:
+    is_named = start.header is not None
+    first, *below = rows[start.body - is_named :]
+    line = f"line {first.line} ({quoted(', '.join(first.cells))})"
+    if not is_named:
+        log.warn(f"Assumed that {line} is data; for column names, pass {hint('header', True)}.")
+        return
+    title = f"; for a title, {hint('header', below[0].line)}" if below and start.width == 1 else ""
+    log.warn(
+        f"Assumed that {line} names the columns; for data, pass {hint('header', False)}{title}."
+    )
 
 
 def is_total(row: Row) -> bool:

@@ -10,7 +10,6 @@ MAX_MEMBERS = 1_000_000
 MAX_TABLE_COLUMNS = 100_000
 MAX_ARRAY_COLUMNS = 10_000_000
 MAX_SHEET_CELLS = 50_000_000
-MAX_CATEGORIES = 1_000
 
 _EXTRAS = {"openpyxl": "excel", "pyarrow": "parquet", "h5py": "hdf5"}
 

@@ -1,5 +1,6 @@
 """Finding where a table starts, and whether its first row names the columns."""
 
+import math
 import re
 from collections import Counter
 from itertools import pairwise
@@ -14,6 +15,8 @@ from rbmkit.data.readers.spellings import NUMBER_GAPS, kind_of, tidy
 HEAD_ROWS = 100
 # Enough columns to judge a header by.
 _SAMPLE_COLUMNS = 200
+# A header is called a guess if a row of data would pass for one this often.
+_DOUBT = 0.01
 _UNIT = re.compile(
     r"\(.*\)|\[.*\]|[%$€£]|-+|°[CF]|(?:[kcmµnd]?(?:g|m|s|L|l|mol|Pa|Hz)[²³23]?/?){1,2}|mmHg"
     r"|units?|years?|days?|min|USD|EUR"
@@ -25,6 +28,7 @@ class Start(NamedTuple):
     width: int
     above: list[Row]  # Titles and the like.
     body: int  # The index of the first row after the header.
+    is_guess: bool = False  # Whether the rows gave little to tell names from data by.
 
 
 def find_start(head: list[Row], options: ReadOptions, expected: Expected | None) -> Start:
@@ -43,16 +47,31 @@ def find_start(head: list[Row], options: ReadOptions, expected: Expected | None)
 
     width = usual_width([len(row.cells) for row in head])
     first = next(i for i, row in enumerate(head) if len(row.cells) == width)
+    is_guess = False
     if options.header is not False:
         typed = _typed_columns([row for row in head[first + 1 :] if len(row.cells) == width])
         index = _after_title_block(head, width) or _fullest_row(head, width, typed)
         body = [row for row in head[index + 1 :] if len(row.cells) == width]
-        if options.header or _names_columns(_fitted(head[index], width, body), body):
-            return _with_header(head, index)
+        is_named = options.header or _names_columns(_fitted(head[index], width, body), body)
+        is_guess = not options.header and _is_guess(body, width, is_named=is_named)
+        if is_named:
+            return _with_header(head, index)._replace(is_guess=is_guess)
     titles = 0
     while titles < len(head) - 1 and _is_plain_title(head[titles], width):
         titles += 1
-    return Start(None, width, head[:titles], titles)
+    return Start(None, width, head[:titles], titles, is_guess)
+
+
+def _is_guess(body: list[Row], width: int, *, is_named: bool) -> bool:
+    """Words stand out above numbers. Above other words, they only do if those words repeat."""
+    if _typed_columns(body):
+        return width == 1 and not is_named
+    if width == 1 or len(body) < 10:
+        return True
+    # The share of cells seen once estimates the chance that another is new (Good and Turing).
+    columns = zip(*(row.cells[:_SAMPLE_COLUMNS] for row in body), strict=True)
+    once = (list(Counter(cells).values()).count(1) for cells in columns)
+    return is_named and math.prod(n / len(body) for n in once) > _DOUBT
 
 
 def is_units(row: Row) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rbmkit.data.readers.guards import MAX_CATEGORIES
+from rbmkit.data.cells import MAX_CATEGORIES
 from rbmkit.data.readers.spellings import is_date
 from rbmkit.data.readers.values import Cells
 

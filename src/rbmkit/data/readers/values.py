@@ -11,16 +11,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from rbmkit.data.cells import MAX_CATEGORIES
 from rbmkit.data.readers import numbers
 from rbmkit.data.readers.escaping import unescape
 from rbmkit.data.readers.grid import Grid
-from rbmkit.data.readers.guards import MAX_CATEGORIES
 from rbmkit.data.readers.numbers import Number, NumberStyle
 from rbmkit.data.readers.options import ReadOptions, hint, listed, quoted
 from rbmkit.data.readers.source import Log
 from rbmkit.data.readers.spellings import is_number_gap, text_gaps, tidy
 
 _TRUTH = {"true": True, "false": False}
+# Terminal colours, HTML tags and Markdown emphasis.
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-zA-Z][^<>]*>|\*\*|__|`|&nbsp;")
 
 
 class Cells:
@@ -214,4 +216,5 @@ class Cells:
 
 
 def _folded(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", label).casefold().rstrip(".").split())
+    plain = unicodedata.normalize("NFKC", _MARKUP.sub("", label))
+    return "".join(plain.casefold().rstrip(".").split())

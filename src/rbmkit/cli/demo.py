@@ -1,0 +1,38 @@
+"""rbmkit demo"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from rbmkit.cli import console
+
+
+def demo(
+    output: Annotated[
+        Path, Option("--output", "-o", help="The folder for the models, pictures and report.")
+    ] = Path("rbmkit-demo"),
+) -> None:
+    """Train both papers' models on pictures that come with scikit-learn. Nothing is downloaded."""
+    from rbmkit.data.writers import check_place
+
+    if output.exists() and not output.is_dir():
+        raise NotADirectoryError(f"Cannot write to {output}: it is a file. Name a folder.")
+    output.mkdir(parents=True, exist_ok=True)
+    page = output / "report.html"
+    check_place(page)
+    console.note("Training on digits. The first run also compiles the kernels, once.")
+    from rbmkit.demo import learn_digits, learn_patches, report_on_digits
+
+    model, figures = learn_digits(output)
+    _show("Cardinality RBM, on held-out digits", figures)
+    console.note("Training on patches of two photographs.")
+    _show("Spike-and-slab RBM, on held-out whitened patches", learn_patches(output))
+    report_on_digits(model, page)
+    console.note(f"Wrote the models and their pictures to {output}. Open {page}.")
+
+
+def _show(title: str, figures: list[Any]) -> None:
+    print(title)
+    for measure, value, baseline, baseline_value in figures:
+        print(f"  {measure:<22}{value:8.2f}    {baseline:<20}{baseline_value:8.2f}", flush=True)

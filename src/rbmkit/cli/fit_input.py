@@ -1,0 +1,92 @@
+"""What `rbmkit fit` trains on: rows with their weights and validation rows, or images."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rbmkit.cli import console, files
+from rbmkit.cli.flags import ReadFlags
+from rbmkit.cli.training_flags import ModelFlags, PatchFlags
+from rbmkit.data.readers import ReadOptions, read_source
+from rbmkit.data.readers.options import listed
+from rbmkit.data.weights import sequence_weights
+from rbmkit.estimators.patch_features import PatchFeatures
+
+
+class Extras(NamedTuple):
+    """The flags that bear on rows."""
+
+    validation: Path | None
+    weights: str | None
+    reweight: bool
+    training: ModelFlags
+
+
+class Job(NamedTuple):
+    estimator: Any
+    data: Any
+    arguments: dict[str, Any]
+
+
+def images(rbm: Any, path: Path, flags: ReadFlags, extras: Extras, patches: PatchFlags) -> Job:
+    for flag, value in (
+        ("--validation", extras.validation),
+        ("--weights", extras.weights),
+        ("--reweight", extras.reweight),
+        ("--visible", extras.training.visible),
+    ):
+        if value:
+            raise ValueError(f"{flag} does not apply to a folder of images.")
+    estimator = PatchFeatures(rbm, random_state=rbm.random_state, **patches.given())
+    return Job(estimator, files.read_folder(path, flags), {})
+
+
+def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
+    """Reads the data, and says how the model takes each column before it starts to train."""
+    options, weights = flags.options(), None
+    if extras.weights is not None:
+        weights = _weights(path, options, extras.weights)
+        data = files.read(path, replace(options, drop=[*options.drop, extras.weights])).data
+    else:
+        data = files.read(path, options).data
+    if extras.reweight:
+        shares = sequence_weights(data)
+        console.note(f"Reweighted, the {len(shares):,} rows count as {shares.sum():,.1f}.")
+        weights = shares if weights is None else weights * shares
+    if not hasattr(rbm, "visible"):
+        _refuse_text(data)
+    elif extras.training.visible:
+        rbm.set_params(visible=extras.training.visible_for(data))
+    _, encoding, _ = rbm._design(data, weights)
+    console.note(f"Read {data.shape[0]:,} rows of {data.shape[1]:,} columns:")
+    for line in encoding.describe():
+        console.note(f"  {line}")
+    arguments = {"sample_weight": weights}
+    if extras.validation is not None:
+        console.note(f"Validation rows, from {extras.validation}:")
+        # Lines to skip are those of one file.
+        held = files.read(extras.validation, replace(options, skip=()), files.expected_by(encoding))
+        arguments["X_val"] = held.data
+    return Job(rbm, data, arguments)
+
+
+def _weights(path: Path, options: ReadOptions, column: str) -> Any:
+    try:
+        alone = read_source(path, replace(options, columns=[column], drop=())).data
+    except ValueError as error:
+        raise ValueError(str(error).replace("(--columns)", "(--weights)")) from None
+    weights = alone.toarray() if hasattr(alone, "toarray") else np.asarray(alone)
+    if weights.shape[1] != 1 or weights.dtype.kind not in "biuf":
+        raise ValueError(f"--weights needs one column of numbers, and {column!r} is not that.")
+    return weights[:, 0]
+
+
+def _refuse_text(data: Any) -> None:
+    dtypes = data.dtypes.items() if hasattr(data, "dtypes") else ()
+    if text := [name for name, dtype in dtypes if dtype == "category"]:
+        raise ValueError(
+            f"--model spike-slab takes only numbers, but there is text in {listed(text)}. Leave "
+            "that out with --drop, or use --model rbm or cardinality."
+        )

@@ -1,0 +1,99 @@
+"""Both papers' models, trained and judged on the pictures that come with scikit-learn."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import multivariate_normal
+from sklearn.datasets import load_digits, load_sample_images
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, train_test_split
+
+from rbmkit import plot
+from rbmkit.data.patches import Whitening, as_pictures, normalise_contrast, sample_patches
+from rbmkit.estimators.cardinality import CardinalityRBM
+from rbmkit.estimators.spike_slab import SpikeSlabRBM
+from rbmkit.report import write_report
+from rbmkit.storage.atomic import replacing
+
+DIGIT_EPOCHS, PATCH_EPOCHS = 200, 20
+N_PATCHES, N_HELD_OUT_PATCHES = 40_000, 5_000
+_SIDE, _N_PICTURES, _DOTS_PER_INCH = 8, 64, 150
+ANNEALING_STEPS = 1000
+_NOISE = 0.05
+
+
+class Figure(NamedTuple):
+    """A held-out measure of our model, beside that of a baseline."""
+
+    measure: str
+    value: float
+    baseline: str
+    baseline_value: float
+
+
+def _digits() -> list[NDArray[Any]]:
+    """Training and held-out digits, thresholded at half grey, and then their labels."""
+    grey, labels = load_digits(return_X_y=True)
+    ink = (grey >= 8).astype(np.float32)
+    return list(train_test_split(ink, labels, test_size=0.25, stratify=labels, random_state=0))
+
+
+def learn_digits(folder: Path) -> tuple[CardinalityRBM, list[Figure]]:
+    train, test, train_labels, test_labels = _digits()
+    model = CardinalityRBM(100, k=10, n_iter=DIGIT_EPOCHS, gibbs_steps=1, random_state=0)
+    model.fit(train)
+
+    def error(features: Any) -> float:
+        classifier = GridSearchCV(LogisticRegression(max_iter=1000), {"C": [0.1, 1, 10]}, cv=3)
+        classifier.fit(features(train), train_labels)
+        return float(100 * np.mean(classifier.predict(features(test)) != test_labels))
+
+    ink = (train.sum(0) + 0.5) / (len(train) + 1)
+    independent = float(np.mean(test @ np.log(ink) + (1 - test) @ np.log1p(-ink)))
+    figures = [
+        Figure("log-likelihood, nats", model.score(test), "independent pixels", independent),
+        Figure("logistic error, %", error(model.transform), "on the pixels", error(np.asarray)),
+    ]
+    model.save(folder / "digits.rbm")
+    _save(plot.filters(model, image_shape=(8, 8)), folder / "digits-filters.png")
+    _save(plot.images(model.sample(_N_PICTURES, mean=True)), folder / "digits-samples.png")
+    return model, figures
+
+
+def report_on_digits(model: CardinalityRBM, path: Path) -> None:
+    title = "A cardinality RBM, judged on held-out digits"
+    write_report(model, _digits()[1], path, image_shape=(8, 8), title=title)
+
+
+def _patches(photographs: list[NDArray[Any]], n: int) -> NDArray[Any]:
+    generator = np.random.RandomState(0)
+    patches, _ = sample_patches(
+        photographs, _SIDE, stride=1, max_patches=n, pixel_range=255, generator=generator
+    )
+    # Normalising flattens one direction, where any density could score without limit.
+    return normalise_contrast(patches) + generator.normal(0, _NOISE, patches.shape)
+
+
+def learn_patches(folder: Path) -> list[Figure]:
+    # Alternate bands are held out, so no pixel is on both sides and both see the same scenes.
+    photographs = [photo.mean(2) for photo in load_sample_images().images]
+    bands = [band for photo in photographs for band in np.array_split(photo, 12)]
+    train = _patches([band for at, band in enumerate(bands) if at % 4 != 1], N_PATCHES)
+    whitening = Whitening.fit(train)
+    train, test = whitening.apply(train), whitening.apply(_patches(bands[1::4], N_HELD_OUT_PATCHES))
+    model = SpikeSlabRBM(64, n_iter=PATCH_EPOCHS, gibbs_steps=1, random_state=0).fit(train)
+    model.log_partition(n_steps=ANNEALING_STEPS)
+    gaussian = multivariate_normal(train.mean(0), np.cov(train.T)).logpdf(test).mean()
+    figure = Figure("log-likelihood, nats", model.score(test), "a full Gaussian", float(gaussian))
+    model.save(folder / "patches.rbm")
+    _save(plot.filters(model, image_shape=(_SIDE, _SIDE)), folder / "patches-filters.png")
+    samples = as_pictures(whitening.invert(model.sample(_N_PICTURES)), _SIDE)
+    _save(plot.images(samples), folder / "patches-samples.png")
+    return [figure]
+
+
+def _save(picture: Any, path: Path) -> None:
+    with replacing(path) as temporary:
+        picture.savefig(temporary, dpi=_DOTS_PER_INCH)
