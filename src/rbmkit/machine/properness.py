@@ -11,6 +11,7 @@ from torch import Tensor
 from rbmkit.kernels.products import matmul
 
 _MARGIN = 0.99  # Keeps a bound strict after rounding.
+_ROUNDINGS = 16
 
 
 def _smaller_gram(scaled: Tensor) -> Tensor:
@@ -41,18 +42,18 @@ def passes_bound(scaled: Tensor, bound: float, k: int) -> bool:
 def _clip_singular_values(scaled: Tensor, bound: float) -> Tensor:
     # A diverged matrix would make eigh raise; the trainer reports divergence itself.
     eigenvalues, vectors = torch.linalg.eigh(_smaller_gram(scaled).nan_to_num_(0, 0, 0))
-    excess = 1 - (bound / eigenvalues.clamp_min(bound)).sqrt()
-    removed = matmul(vectors * excess, vectors.T)
+    # Each eigenvalue is known only to the rounding of the largest, which an overshoot makes huge.
+    at_most = eigenvalues + _ROUNDINGS * torch.finfo(scaled.dtype).eps * eigenvalues[-1]
+    kept = matmul(vectors * (bound / at_most.clamp_min(bound)).sqrt(), vectors.T)
     is_tall = scaled.shape[0] >= scaled.shape[1]
-    return scaled - (matmul(scaled, removed) if is_tall else matmul(removed, scaled))
+    return matmul(scaled, kept) if is_tall else matmul(kept, scaled)
 
 
 def shrink_to_bound(scaled: Tensor, bound: float, k: int) -> Tensor:
     """A nearby matrix that ``passes_bound``, by whichever of the two tests needs less change."""
     bound *= _MARGIN
-    if scaled.is_cpu and passes_bound(
-        scaled, bound, k
-    ):  # Elsewhere, asking would stall the device.
+    # Away from the CPU, asking would stall the device.
+    if scaled.is_cpu and passes_bound(scaled, bound, k):
         return scaled
     clipped = _clip_singular_values(scaled, bound)
     if not 0 < k < scaled.shape[1]:
