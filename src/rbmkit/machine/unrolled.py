@@ -31,7 +31,7 @@ class UnrolledSpikeSlab:
         layers = [cast(SpikeSlabHidden, group.units) for group in machine.groups]
         return cls(
             weights=torch.cat([field.linear for field in fields], 1),
-            phi=torch.cat(phi, 1),
+            phi=torch.cat(phi, 1).abs_(),  # A zero must not be -0.0, since it is divided by.
             alpha=torch.cat([layer.log_alpha.exp() for layer in layers]),
             mu=torch.cat([layer.mu for layer in layers]),
             bias=torch.cat([layer.bias for layer in layers]),

@@ -58,4 +58,6 @@ class SpikeSlabHidden(HiddenUnits):
         gradient = {"bias": total, "log_alpha": square.div_(alpha).mul_(-0.5)}
         if self.fit_mu:
             gradient["mu"] = linear
+        if self.gate.is_learned:
+            gradient |= self.gate.gradient(self.drive(field), self.bias, weights)
         return HiddenGradient(gradient, Hidden(slabs, spikes))
