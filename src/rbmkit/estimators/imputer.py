@@ -14,8 +14,8 @@ from rbmkit.estimators.persistence import Savable, from_state, to_state
 class RBMImputer(Savable, OneToOneFeatureMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Fills missing cells from an RBM, which it trains on the same rows, gaps and all.
 
-    ``transform`` keeps the kind of container, the labels and every observed cell. A data frame's
-    columns are matched by name and come back in the order of ``fit``.
+    ``transform`` keeps the labels and every observed cell. Fitted on a data frame, it gives one,
+    with columns matched by name and put in the order of ``fit``.
 
     Parameters
     ----------
@@ -48,8 +48,11 @@ class RBMImputer(Savable, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
         filled = self.estimator_.impute(X, mean=self.mean, n_steps=self.n_steps)
         if not hasattr(filled, "iloc"):
             return filled
-        # The next step may take the columns by their place.
-        return self.estimator_._fitted.encoding.align(as_table(filled), type(self).__name__).data
+        # The next step expects what it saw in ``fit``: no names, or these in the same order.
+        encoding = self.estimator_._fitted.encoding
+        if encoding.names is None:
+            return filled.to_numpy()
+        return encoding.align(as_table(filled), type(self).__name__).data
 
     @property
     def n_features_in_(self) -> int:

@@ -49,7 +49,7 @@ class Evidence:
         return max(int(affordable), _FEWEST_ROWS)
 
     def _choose(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """The places of some rows in a random order, so that any first few are typical, and them."""
+        """Some places and the rows there, shuffled so that any first few are typical."""
         n_rows = min(len(rows), self._affordable(_ROW_WORK, _MOST_ROWS))
         places = np.random.default_rng(self._seed).choice(len(rows), n_rows, replace=False)
         in_storage_order = torch.cat(list(rows.subset(np.sort(places)).chunks())).cpu()

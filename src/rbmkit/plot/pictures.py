@@ -16,7 +16,7 @@ from rbmkit.plot.style import Panel, arrange
 
 Shape = tuple[int, ...]
 
-_GAP_COLOUR = (0.96, 0.68, 0.4)
+_GAP_COLOUR, _LINE_COLOUR = (0.96, 0.68, 0.4), (0.62, 0.74, 0.88)
 
 
 def checked_shape(image_shape: Any, n_values: int) -> Shape:
@@ -49,7 +49,7 @@ def value_range(pictures: Array) -> tuple[float, float]:
 
 
 def _mosaic(pictures: Array, n_columns: int, limits: tuple[float, float]) -> Array:
-    """One RGB picture of all (n, height, width, channels), with white lines between them."""
+    """One RGB picture of all (n, height, width, channels), with coloured lines between them."""
     low, high = limits
     shades = ((pictures - low) / (high - low or 1)).clip(0, 1)
     if shades.shape[3] != 3:
@@ -58,6 +58,7 @@ def _mosaic(pictures: Array, n_columns: int, limits: tuple[float, float]) -> Arr
     n_blank = -len(shades) % n_columns
     line = max(1, max(shades.shape[1:3]) // 24)
     tiles = np.pad(shades, [(0, n_blank), (0, line), (0, line), (0, 0)], constant_values=1)
+    tiles[: len(shades), -line:] = tiles[: len(shades), :, -line:] = _LINE_COLOUR
     _, height, width, _ = tiles.shape
     grid = tiles.reshape(-1, n_columns, height, width, 3).swapaxes(1, 2)
     return grid.reshape(-1, n_columns * width, 3)[:-line, :-line]
