@@ -122,7 +122,7 @@ class Machine:
         fields: list[Field] | None = None,
         free: Tensor | None = None,
     ) -> Tensor:
-        """One Gibbs sweep. ``fields`` is ``up(v)`` if known; only ``free`` entries move if given."""
+        """One Gibbs sweep, of the ``free`` entries if given. ``fields`` is ``up(v)`` if known."""
         hidden = self.sample_hidden(fields or self.up(v), stream)
         proposal = self.visible.sample(self.down(hidden), stream)
         return self.accept(proposal if free is None else torch.where(free, proposal, v), v, stream)
