@@ -230,7 +230,7 @@ class Encoding:
         return self.fill_from(X, lambda rows: units[rows], snap=snap)
 
     def fill_from(self, X: Any, units_of: Callable[[Selection], Any], *, snap: bool) -> Any:
-        """``fill``, asking for the units of rows as it needs them: of sparse input, a few at once."""
+        """``fill``, asking for rows' units as it needs them: for sparse input, a few at once."""
         table = as_table(X)
         positions = self._positions(table, "the model") or list(range(self.n_columns))
         if table.is_sparse:

@@ -54,13 +54,13 @@ def seed_from(random_state: Any) -> int:
     return whole("random_state", random_state, 0, 2**63 - 1)
 
 
+def dtype_name(value: Any) -> str:
+    return str(getattr(value, "__name__", value)).removeprefix("torch.")
+
+
 def torch_dtype(value: Any) -> torch.dtype:
-    name = getattr(value, "__name__", str(value)).removeprefix("torch.")
-    return (
-        torch.float32
-        if choice("dtype", name, ("float32", "float64")) == "float32"
-        else torch.float64
-    )
+    is_single = choice("dtype", dtype_name(value), ("float32", "float64")) == "float32"
+    return torch.float32 if is_single else torch.float64
 
 
 def torch_device(value: Any) -> torch.device:

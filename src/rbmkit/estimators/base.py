@@ -166,7 +166,7 @@ class BaseRBM(Features, Generation, Scoring, Inspection, Preparation):
         fitted.forget_derived()
         with ExitStack() as stack:
             if checkpoint is not None:
-                saver = Checkpoints(trainer, lambda: self.save(checkpoint), interval)
+                saver = Checkpoints(self, trainer, checkpoint, interval)
                 trainer.observers.append(stack.enter_context(saver).poll)
             if self.verbose and trainer.team.is_leader:
                 report = stack.enter_context(progress_bar(type(self).__name__))

@@ -4,11 +4,11 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from types import FrameType
 from typing import Any, Self
 
+from rbmkit.estimators.persistence import Savable
 from rbmkit.training.team import LostRankError
 from rbmkit.training.trainer import Trainer
 
@@ -33,11 +33,14 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 class Checkpoints:
     """Inside this context, SIGINT and SIGTERM wait for the next ``poll``, which saves and exits.
 
-    A second Ctrl-C does not wait. Only the leader of the trainer's team calls ``write``.
+    A second Ctrl-C does not wait. Only the leader of the trainer's team writes.
     """
 
-    def __init__(self, trainer: Trainer, write: Callable[[], None], interval: float) -> None:
-        self.trainer, self.team, self.write, self.interval = trainer, trainer.team, write, interval
+    def __init__(
+        self, model: Savable, trainer: Trainer, path: str | os.PathLike[str], interval: float
+    ) -> None:
+        self.model, self.path, self.interval = model, path, interval
+        self.trainer, self.team = trainer, trainer.team
         self._saved_at, self._saved_epochs = time.monotonic(), -1.0
         self._signal, self._signalled_at = 0, 0.0
         self._handlers: dict[int, Any] = {}
@@ -56,7 +59,7 @@ class Checkpoints:
                 self._save()
                 _obey(*self.team.most(self._signal))
             elif error is LostRankError and self._has_unsaved_work():
-                self.write()
+                self._write()
         finally:
             for number, handler in self._handlers.items():
                 signal.signal(number, handler)
@@ -81,9 +84,18 @@ class Checkpoints:
             self._save()
             _obey(number)
 
+    def _write(self) -> None:
+        try:
+            self.model.save(self.path)
+        except OSError as error:
+            raise OSError(
+                f"Training stopped because the checkpoint {self.path} could not be written "
+                f"({error.strerror or error}). Any earlier one is intact: mend that and resume."
+            ) from error
+
     def _save(self) -> None:
         if self.trainer.is_sound():
-            self.team.on_leader(self.write)
+            self.team.on_leader(self._write)
             self._saved_epochs = self.trainer.epochs_done
         self._saved_at = time.monotonic()
 

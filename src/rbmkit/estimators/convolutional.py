@@ -1,6 +1,7 @@
 """The convolutional spike-and-slab RBM."""
 
 import math
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     image_shape: tuple[int, ...] | None = None
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
-        X = X if hasattr(X, "shape") else np.asarray(X)
+        X = _with_shape(X)
         shape = self._checked_shape(X.shape)
         height, width, channels = (*shape, 1)[:3]
         table = as_table(_flattened(X))
@@ -91,7 +92,7 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
         return convolution
 
     def _flat(self, X: Any, machine: Machine) -> Any:
-        X = X if hasattr(X, "shape") else np.asarray(X)
+        X = _with_shape(X)
         expected = machine.blueprint["hidden"]["filters"]["convolution"]["image_shape"]
         if len(X.shape) > 2 and [*X.shape[1:], 1][:3] != expected:
             raise ValueError(
@@ -130,6 +131,15 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     def topics(self, n_top: int = 10) -> list[list[str]]:
         """Not defined for shared filters: look at ``components_``."""
         raise ValueError("Shared filters have no named columns. Plot components_ instead.")
+
+
+def _with_shape(X: Any) -> Any:
+    """``X`` with a shape of two axes or more, or the error that any table would get."""
+    if not hasattr(X, "shape"):
+        with suppress(ValueError):
+            if (images := np.asarray(X)).ndim > 2:
+                return images
+    return X if len(getattr(X, "shape", ())) >= 2 else as_table(X).data
 
 
 def _flattened(X: Any) -> Any:

@@ -8,6 +8,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
 from rbmkit.data.table import as_table
+from rbmkit.estimators.arguments import dtype_name
 from rbmkit.estimators.fitted import Array, Model
 from rbmkit.machine.machine import side_by_side
 from rbmkit.machine.signals import Hidden
@@ -43,6 +44,11 @@ class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):  # typ
             by_group = map(Hidden, state.value.split(sizes, 1), state.activity.split(sizes, 1))
             units[span] = machine.visible.mean(machine.down(list(by_group))).cpu().numpy()
         return self._decode(units, snap=False, like=X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = [dtype_name(self.dtype)]
+        return tags
 
     @property
     def _n_features_out(self) -> int:

@@ -31,7 +31,7 @@ Array = NDArray[Any]
 
 @dataclass
 class _Detached:
-    """A tensor on its way through pickle. multiprocessing would move a live one to shared memory."""
+    """A tensor for pickling. multiprocessing would move a live one to shared memory."""
 
     values: Array
 
@@ -132,6 +132,7 @@ class Model(Savable, BaseEstimator):  # type: ignore[misc]
     """An estimator whose whole fitted state is one ``Fitted``."""
 
     device: Any
+    dtype: Any
     random_state: Any
 
     @property
@@ -147,8 +148,6 @@ class Model(Savable, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        if tags.transformer_tags:
-            tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
     def _fitted_state(self) -> dict[str, Any]:

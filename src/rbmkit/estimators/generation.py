@@ -55,8 +55,8 @@ class Generation(Model):
         if not result.has_mixed:
             remedy = "a large n_steps (--steps)" if tempered else 'method="tempering" (--method)'
             message = (
-                f"The chains have not mixed in {2 * result.burn_in} sweeps: those from the data and "
-                "from noise have not met, or move too slowly (autocorrelation time "
+                f"The chains have not mixed in {2 * result.burn_in} sweeps: those from the data "
+                "and from noise have not met, or move too slowly (autocorrelation time "
                 f"{result.autocorrelation_time:.0f} sweeps or more). The samples may weigh the "
                 f"model's modes wrongly. Try {remedy}."
             )

@@ -29,7 +29,6 @@ class Preparation(Model):
     sparsity: Any
     early_stopping: bool
     validation_fraction: float
-    dtype: Any
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         raise NotImplementedError

@@ -124,8 +124,8 @@ class BaseSpikeSlabRBM(BaseRBM):
         root, failed = torch.linalg.cholesky_ex(precision[0])
         if failed:
             raise ValueError(
-                "For these spikes p(x | h) is not a proper Gaussian: only the ball, or the limit k, "
-                'bounds it. A constraint such as "mixed" makes it proper for every allowed h.'
+                "For these spikes p(x | h) is not a proper Gaussian: only the ball, or the limit "
+                'k, bounds it. A constraint such as "mixed" makes it proper for every allowed h.'
             )
         covariance = as_array(torch.cholesky_inverse(root))
         mean = covariance @ as_array(linear[0]) * encoding.scale + encoding.shift
@@ -137,7 +137,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     """An RBM for real data whose hidden units pair a 0/1 spike h with a real slab s.
 
     For standardised columns v, the energy is
-    -Σ (v·W_i) s_i h_i + ½ v'(Λ + Σ Φ_i h_i)v + Σ [½ α_i s_i² - α_i μ_i s_i h_i + ½ α_i μ_i² h_i - b_i h_i].
+    -Σ (v·W_i) s_i h_i + ½ v'(Λ + Σ Φ_i h_i)v
+    + Σ [½ α_i s_i² - α_i μ_i s_i h_i + ½ α_i μ_i² h_i - b_i h_i].
 
     Parameters
     ----------

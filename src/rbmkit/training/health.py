@@ -16,6 +16,7 @@ from rbmkit.training.learner import Learner
 _TOLERATED_SHARE = 0.1
 _MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
 _STUCK_SWEEPS = 50
+_LEAST_VARIETY = 0.1
 _MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
 
 
@@ -66,7 +67,16 @@ def _stuck_chains(learner: Learner) -> Iterator[str]:
     if correlation > 0.9:
         yield (
             f"The training chains are stuck: after {_STUCK_SWEEPS} sweeps they keep a correlation "
-            f'of {correlation:.2f} with where they began. Raise weight_decay, or use algorithm="pt".'
+            f"of {correlation:.2f} with where they began. Raise weight_decay, or use "
+            'algorithm="pt".'
+        )
+        return
+    # Chains that all sit in one mode have nothing to correlate, but they vary too little.
+    wanted, found = float(learner.moments.variance.sum()), float(v.var(0).sum())
+    if found < _LEAST_VARIETY * wanted and len(v) * wanted > _MIN_ROWS:
+        yield (
+            f"The training chains are stuck together: they have {found / wanted:.0%} of the data's "
+            'variance, so samples will look alike. Lower learning_rate, or use algorithm="pt".'
         )
 
 
