@@ -1,0 +1,36 @@
+import pytest
+
+from rbmkit.kernels import ascent
+from tests.kernels.twins import ROWS, WIDTH, check_twins, noise
+
+each_rule = pytest.mark.parametrize(
+    "rule",
+    [ascent.Rule(0.1, 0.2, 0.9, 0.999), ascent.Rule(0.1, 0.2, 0.5, 0.0)],
+    ids=["adam", "sgd"],
+)
+
+
+def gradient_and_slot(*shape):
+    return [*(noise(*shape, seed=seed) for seed in range(3)), noise(*shape, seed=3).exp()]
+
+
+@each_rule
+@pytest.mark.parametrize("shape", [(1,), (ROWS, WIDTH), (700, WIDTH)])
+def test_the_native_step_equals_its_twin(rule, shape):
+    def stepped(gradient, *slot):
+        ascent.step(ascent.Slot(*slot), gradient, rule)
+        return slot if rule.beta2 else slot[:2]
+
+    check_twins(stepped, *gradient_and_slot(*shape))
+
+
+@each_rule
+@pytest.mark.parametrize("n_visible", [3, ROWS])
+def test_the_native_centred_step_equals_its_twin(rule, n_visible):
+    def stepped(gradient, parameter, first, second, *vectors):
+        slot, centring = ascent.Slot(parameter, first, second), ascent.Centring(*vectors)
+        ascent.centred_step(slot, gradient, rule, centring)
+        return *(slot if rule.beta2 else slot[:2]), *centring
+
+    vectors = [noise(size, seed=4 + n) for n, size in enumerate([n_visible, WIDTH] * 3)]
+    check_twins(stepped, *gradient_and_slot(n_visible, WIDTH), *vectors)

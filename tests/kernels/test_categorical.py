@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+from rbmkit.kernels.categorical import Blocks
+from tests.kernels.twins import COUNTERS, ROWS, check_twins, noise
+
+SIZES = [2, 21, 1, 3, 70, 5]
+BLOCKS = Blocks(SIZES, torch.device("cpu"))
+
+
+@pytest.mark.parametrize("scale", [1, 1e3])
+def test_blocks_are_separate_softmaxes(scale):
+    logits = scale * noise(ROWS, sum(SIZES)).double()
+    parts = logits.split(SIZES, 1)
+    torch.testing.assert_close(BLOCKS.softmax(logits), torch.cat([p.softmax(1) for p in parts], 1))
+    expected = torch.stack([part.logsumexp(1) for part in parts], 1)
+    torch.testing.assert_close(BLOCKS.log_partitions(logits), expected)
+
+
+@pytest.mark.parametrize("scale", [1, 1e3])
+def test_native_draws_are_one_hot_and_equal_their_twins(scale):
+    logits = scale * noise(ROWS, sum(SIZES))
+    check_twins(BLOCKS.sample, logits, COUNTERS)
+    assert (BLOCKS.sum(BLOCKS.sample(logits, COUNTERS)) == 1).all()

@@ -1,0 +1,96 @@
+"""log Z, exact and annealed, and the doubts that come with it."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+from rbmkit import RBM, SpikeSlabRBM
+from rbmkit.exceptions import LikelihoodWarning
+from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood import annealing, exact
+from rbmkit.likelihood.partition import log_partition, rough_log_partition
+from rbmkit.sampling.path import Path
+from tests.machine import models as m
+from tests.machine.models import both_precisions, models
+from tests.oracles.statistics import LIMIT, exact_draws
+
+
+@models(lambda case: case.radius is None)
+@both_precisions
+def test_enumeration_of_each_side(name, dtype):
+    machine = m.machine_for(name, dtype)
+    sides = [exact._over_spikes if m.is_slab(m.CASES[name]) else exact._over_hidden]
+    sides += [] if machine.visible.n_gaussian else [exact._over_visible]
+    values = [exact.enumerate_log_partition(machine, exact.Enumeration(0, s)) for s in sides]
+    chosen = log_partition(machine, m.moments_for(name, dtype), None, RandomStream(0))
+    assert (chosen.method, chosen.stderr, chosen.doubts()) == ("exact", 0, [])
+    truth = float(m.oracle_for(name).log_partition())
+    tolerance = 1e-5 if dtype == torch.float32 else 1e-7
+    assert [*values, chosen.value] == pytest.approx([truth] * (len(sides) + 1), abs=tolerance)
+
+
+@pytest.mark.parametrize("limit", [{}, m.count(3), m.count(1, 1, 2)], ids=["free", "k", "groups"])
+def test_the_two_sides_agree_when_they_take_many_blocks(limit):
+    machine = m.randomised(m.Case(m.dense(m.visible(11, 0, (3, 2)), 16, limit)))
+    hidden, visible = (
+        exact.enumerate_log_partition(machine, exact.Enumeration(0, side))
+        for side in (exact._over_hidden, exact._over_visible)
+    )
+    assert hidden == pytest.approx(visible, abs=1e-8)
+
+
+@models()
+def test_annealing_in_each_direction(name):
+    path, stream = Path(m.machine_for(name), m.moments_for(name)), RandomStream(0)
+    up = annealing.forward(path, 1000, 40, stream)[0]
+    down = annealing.reverse(path, exact_draws(m.distribution_for(name), 1000), 40, stream)
+    for estimate in (up, down):
+        assert estimate.stderr < 0.04
+        assert abs(estimate.value - m.oracle_for(name).log_partition()) < LIMIT * estimate.stderr
+
+
+@pytest.mark.parametrize("name", ["mixed", "slab_wall", "slab_only_the_wall", "convolutional_wall"])
+def test_the_combined_estimate_and_the_doubt_about_the_ball(name):
+    machine, moments = m.machine_for(name), m.moments_for(name)
+    result = log_partition(machine, moments, None, RandomStream(0), method="ais")
+    truth = float(m.oracle_for(name).log_partition())
+    assert (result.method, result.agree) == ("ais", True)
+    assert abs(result.value - truth) < LIMIT * result.stderr < 0.25
+    assert ["Only the ball" in d for d in result.doubts()] == [True] * ("only" in name)
+    assert rough_log_partition(machine, moments) == pytest.approx(truth, abs=0.2)
+
+
+def test_exact_is_refused_where_there_is_no_sum():
+    machine, moments = m.machine_for("slab_wall"), m.moments_for("slab_wall")
+    with pytest.raises(ValueError, match="the ball has no closed form"):
+        log_partition(machine, moments, None, RandomStream(0), method="exact")
+    with pytest.raises(ValueError, match="too many states"):
+        RBM.from_parameters(np.zeros((60, 60)), np.zeros(60), np.zeros(60)).log_partition(
+            method="exact"
+        )
+
+
+def test_too_short_an_annealing_warns_and_a_longer_one_does_not():
+    rng = np.random.default_rng(0)
+    weights = rng.normal(0, 1, (12, 60))
+    model = RBM.from_parameters(weights, -weights.sum(0) / 2, -weights.sum(1) / 2)
+    with pytest.warns(LikelihoodWarning, match="disagree"):
+        rushed = model.log_partition(method="ais", n_steps=2)
+    assert rushed.value == max(rushed.forward, rushed.reverse)
+    with warnings.catch_warnings(action="error"):
+        patient, truth = model.log_partition(method="ais"), model.log_partition(method="exact")
+    assert abs(patient.value - truth.value) < LIMIT * patient.stderr < 0.5
+
+
+def test_scores_warn_when_only_the_ball_keeps_the_density_proper():
+    rows = np.random.default_rng(0).standard_t(3, (20, 2))
+    model = SpikeSlabRBM(3, n_iter=1, random_state=0).fit(rows)
+    with warnings.catch_warnings(action="error"):
+        model.score(rows)
+    model._fitted.machine.groups[0].units.log_alpha.fill_(math.log(0.3))
+    model._fitted.forget_derived()
+    with pytest.warns(LikelihoodWarning, match="Only the ball"):
+        model.score(rows)

@@ -1,0 +1,102 @@
+"""Samples with a measured burn-in, and the diagnostics behind it."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+import torch
+
+from rbmkit import RBM
+from rbmkit.exceptions import MixingWarning
+from rbmkit.kernels.random import RandomStream
+from rbmkit.sampling import mixing
+from rbmkit.sampling.draw import draw
+from rbmkit.sampling.path import Moments, Path
+from rbmkit.sampling.tempering import Tempering
+from tests.machine import models as m
+from tests.oracles.statistics import LIMIT, distance
+
+WIDTH, HEAVY_SHARE = 30, 0.8
+STARTS = {"noise": None, "light": np.zeros((1, WIDTH)), "heavy": np.ones((1, WIDTH))}
+
+
+def two_modes():
+    """Nearly all on or nearly all off. Symmetry leaves the odds to the hidden bias alone."""
+    log_odds = math.log(HEAVY_SHARE / (1 - HEAVY_SHARE))
+    return RBM.from_parameters(np.full((1, WIDTH), 4.0), [-2.0] * WIDTH, [log_odds - 2 * WIDTH])
+
+
+def weight_error(rows):
+    """How far the heavy mode's share is from the truth, in standard errors."""
+    stderr = math.sqrt(HEAVY_SHARE * (1 - HEAVY_SHARE) / len(rows))
+    return abs((rows.mean(1) > 0.5).mean() - HEAVY_SHARE) / stderr
+
+
+@pytest.mark.parametrize("start", ["noise", "heavy"])
+def test_gibbs_is_caught_in_one_mode_and_says_so(start):
+    with pytest.warns(MixingWarning, match="tempering"):
+        rows = two_modes().sample(400, start=STARTS[start], random_state=0)
+    assert weight_error(rows) > LIMIT
+
+
+@pytest.mark.parametrize("start", STARTS)
+def test_tempering_weighs_the_modes_rightly(start):
+    with warnings.catch_warnings(action="error"):
+        rows = two_modes().sample(1000, method="tempering", start=STARTS[start], random_state=0)
+    assert weight_error(rows) < LIMIT
+
+
+@m.models()
+def test_a_model_that_mixes_gives_exact_samples_and_no_alarm(name):
+    path, start = Path(m.machine_for(name), m.moments_for(name)), m.rows_for(name, 1).float()
+    result = draw(path, start, 3000, RandomStream(0), tempered=False, n_sweeps=None)
+    assert result.has_mixed
+    assert len(result.rows) == 3000
+    assert distance(result.rows, m.distribution_for(name)) < LIMIT
+
+
+@pytest.mark.parametrize("method", ["gibbs", "tempering"])
+def test_a_model_that_mixes_gets_no_warning(method):
+    oracle = m.oracle_for("bernoulli")
+    model = RBM.from_parameters(oracle.weights.T, oracle.a, oracle.b)
+    with warnings.catch_warnings(action="error"):
+        rows = model.sample(2000, method=method, random_state=0)
+    assert distance(torch.as_tensor(rows), m.distribution_for("bernoulli")) < LIMIT
+
+
+def test_retuning_evens_out_the_refusals():
+    fitted, stream = two_modes()._fitted, RandomStream(0)
+    path, ladder = Path(fitted.machine, fitted.moments), Tempering(torch.ones(64, WIDTH), 6)
+    spreads = []
+    for _ in range(4):
+        for _ in range(100):
+            ladder.sweep(path, stream)
+        spreads.append(float(ladder.refusals.std() / ladder.refusals.mean()))
+        ladder.retune()
+    assert spreads[-1] < 0.1 < spreads[0]
+    assert ladder.betas[[0, -1]].tolist() == pytest.approx([1, 0], abs=1e-6)
+    assert (ladder.betas.diff() < 0).all()
+
+
+@pytest.mark.parametrize("correlation", [0.0, 0.5, 0.8])
+def test_the_autocorrelation_time_of_an_autoregression(correlation):
+    trace = RandomStream(0).normal(200, 500)[..., None]
+    trace[0] /= math.sqrt(1 - correlation**2)
+    for step in range(1, len(trace)):
+        trace[step] += correlation * trace[step - 1]
+    expected = (1 + correlation) / (1 - correlation)
+    assert mixing.autocorrelation_time(trace) == pytest.approx(expected, rel=0.1)
+    first, second = trace.chunk(2, 1)
+    assert mixing.have_met(first, second)
+    assert not mixing.have_met(first, second + 0.5)
+
+
+def test_pooled_moments_are_those_of_all_the_rows():
+    rows = RandomStream(0).normal(30, 3).double() + torch.arange(30)[:, None]
+    first, second = (
+        Moments(own.mean(0), own.var(0, correction=0), None, len(own)) for own in rows.split(20)
+    )
+    first.absorb(second)
+    m.assert_near(first.mean, rows.mean(0))
+    m.assert_near(first.variance, rows.var(0, correction=0))

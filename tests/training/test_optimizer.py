@@ -1,0 +1,55 @@
+"""Steps against torch.optim, and centred steps against an explicit centred parametrisation."""
+
+import pytest
+import torch
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.training.optimizer import Optimizer
+from rbmkit.training.settings import OPTIMIZERS, Settings
+from tests.machine import models as m
+
+RATE, DECAY = 0.05, 0.2
+
+
+def uncentred(leaves, visible_mean, hidden_mean):
+    """The usual parameters of the energy -(v - v̄)'W(h - h̄) - a'v - b'h; the map is linear in W."""
+    weights = leaves["hidden.weights"]
+    return leaves | {
+        "visible.bias": leaves["visible.bias"] - weights @ hidden_mean,
+        "hidden.bias": leaves["hidden.bias"] - visible_mean @ weights,
+    }
+
+
+@pytest.mark.parametrize("kind", OPTIMIZERS)
+@pytest.mark.parametrize("momentum", [0.0, 0.9])
+@pytest.mark.parametrize("center", [False, True])
+@m.both_precisions
+def test_steps_match_torch(kind, momentum, center, dtype):
+    machine, stream = m.machine_for("mixed", dtype), RandomStream(0)
+    settings = Settings(RATE, 1, 1, optimizer=kind, momentum=momentum, center=center)
+    optimizer = Optimizer(machine, settings)
+    means = [stream.uniform(1, size)[0].double() for size in machine.groups[0].weights.shape]
+    offsets = [center * mean for mean in means]
+    leaves = uncentred(m.raw_parameters(machine), *(-offset for offset in offsets))
+    groups = [
+        {"params": [leaf.requires_grad_()], "weight_decay": DECAY * name.endswith("weights")}
+        for name, leaf in leaves.items()
+    ]
+    if kind == "adam":
+        peer = torch.optim.Adam(groups, RATE, (momentum, 0.999), maximize=True, foreach=False)
+    else:
+        peer = torch.optim.SGD(groups, RATE, momentum, maximize=True, foreach=False)
+
+    for n_updates in range(1, 9):
+        slopes = {k: stream.normal(1, p.numel()).view_as(p).to(dtype) for k, p in leaves.items()}
+        push = stream.normal(1, machine.n_hidden)[0].to(dtype)
+        peer.zero_grad()
+        objective = sum((p * slopes[k]).sum() for k, p in uncentred(leaves, *offsets).items())
+        (objective + leaves["hidden.bias"] @ push.double()).backward()
+        peer.step()
+        own_means = tuple(mean.to(dtype) for mean in means)
+        optimizer.step(slopes, {"hidden.bias": push}, RATE, DECAY, n_updates, own_means)
+
+    # Adam's ε is added before the bias correction here and after it in torch.
+    for name, expected in uncentred(leaves, *offsets).items():
+        m.assert_near(machine.parameters()[name].float(), expected.detach())
