@@ -1,5 +1,6 @@
 """Both papers' models, trained and judged on the pictures that come with scikit-learn."""
 
+import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from rbmkit.estimators.spike_slab import SpikeSlabRBM
 from rbmkit.report import write_report
 from rbmkit.storage.atomic import replacing
 
-DIGIT_EPOCHS, PATCH_EPOCHS = 200, 20
+DIGIT_EPOCHS, PATCH_EPOCHS = 200, 12
 N_PATCHES, N_HELD_OUT_PATCHES = 40_000, 5_000
 _SIDE, _N_PICTURES, _DOTS_PER_INCH = 8, 64, 150
 ANNEALING_STEPS = 1000
@@ -58,7 +59,8 @@ def learn_digits(folder: Path) -> tuple[CardinalityRBM, list[Figure]]:
     ]
     model.save(folder / "digits.rbm")
     _save(plot.filters(model, image_shape=(8, 8)), folder / "digits-filters.png")
-    _save(plot.images(model.sample(_N_PICTURES, mean=True)), folder / "digits-samples.png")
+    samples = model.sample(_N_PICTURES, mean=True)
+    _save(plot.images(samples, title="Samples"), folder / "digits-samples.png")
     return model, figures
 
 
@@ -83,14 +85,19 @@ def learn_patches(folder: Path) -> list[Figure]:
     train = _patches([band for at, band in enumerate(bands) if at % 4 != 1], N_PATCHES)
     whitening = Whitening.fit(train)
     train, test = whitening.apply(train), whitening.apply(_patches(bands[1::4], N_HELD_OUT_PATCHES))
-    model = SpikeSlabRBM(64, n_iter=PATCH_EPOCHS, gibbs_steps=1, random_state=0).fit(train)
+    # Unlike the default ball, this constraint is sure to give a density that has a likelihood.
+    model = SpikeSlabRBM(64, constraint="mixed", random_state=0)
+    model.set_params(n_iter=PATCH_EPOCHS, batch_size=200, learning_rate=4e-3, gibbs_steps=1)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*dead examples")  # Blank sky rightly needs no unit.
+        model.fit(train)
     model.log_partition(n_steps=ANNEALING_STEPS)
     gaussian = multivariate_normal(train.mean(0), np.cov(train.T)).logpdf(test).mean()
     figure = Figure("log-likelihood, nats", model.score(test), "a full Gaussian", float(gaussian))
     model.save(folder / "patches.rbm")
     _save(plot.filters(model, image_shape=(_SIDE, _SIDE)), folder / "patches-filters.png")
     samples = as_pictures(whitening.invert(model.sample(_N_PICTURES)), _SIDE)
-    _save(plot.images(samples), folder / "patches-samples.png")
+    _save(plot.images(samples, title="Samples"), folder / "patches-samples.png")
     return [figure]
 
 

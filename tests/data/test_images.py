@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from rbmkit.data.images import read_images
+from rbmkit.data.images import is_image_folder, read_images
 from rbmkit.exceptions import DataWarning
 
 COLOUR = np.random.default_rng(0).integers(256, size=(12, 16, 3), dtype=np.uint8)
@@ -79,3 +79,12 @@ def test_pixels_are_read_only_when_asked_for(tmp_path):
     (tmp_path / "gone.png").unlink()
     with pytest.raises(OSError, match=r"gone\.png can no longer"):
         images[0]
+
+
+def test_a_folder_is_one_of_images_if_most_files_are(tmp_path):
+    (tmp_path / "labels.csv").touch()
+    assert not is_image_folder(tmp_path)
+    (tmp_path / "a.PNG").touch()
+    assert is_image_folder(tmp_path)
+    (tmp_path / "essay.txt").touch()
+    assert not is_image_folder(tmp_path)
