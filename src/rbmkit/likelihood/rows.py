@@ -32,7 +32,7 @@ def pseudo_likelihood(machine: Machine, rows: Tensor) -> Tensor:
     joint = torch.cat([group.weights, visible.bias[:, None]], 1)
     scores = rows.new_zeros(len(rows))
     for index, (v, field) in enumerate(zip(rows, machine.up(rows)[0].linear, strict=True)):
-        # Row j of ``changes`` is what flipping unit j, or choosing category j, adds to (field, a·v).
+        # Row j is what flipping unit j, or choosing category j, adds to (field, a·v).
         changes = joint * (1 - 2 * v[:, None])
         if blocks is not None:
             chosen = blocks.sum(joint[n_binary:] * v[n_binary:, None], dim=0)
