@@ -29,7 +29,6 @@ from rbmkit.exceptions import TrainingWarning
 _WANTED_UPDATES = 3000
 _EPOCH_RANGE = 10, 300
 _MIN_AUTOMATIC_SPLIT = 100  # Fewer held-out rows would stop training on noise.
-_PROBE_ROWS = 2000
 _COLLAPSED = 0.01  # Outputs are logits or standardised targets, so a useful spread is near 1.
 
 
@@ -142,7 +141,8 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
             validation = self._examples(self._rows(X_val), y_val, np.ones(len(y_val)))
         tuner = Tuner(self._network, settings, loss, measures)
         silence = nullcontext(lambda *_: None)
-        with progress_bar(type(self).__name__) if self.verbose else silence as report:
+        bar = progress_bar(type(self).__name__) if self.verbose else silence
+        with bar as report, modules.centred(self._network, training.probe()):
             tuner.run(training, validation, report)
         self.history_, self.kept_epoch_ = tuner.history, tuner.kept_epoch
         return self._faults(tuner, training)
@@ -225,7 +225,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
                 "Fine-tuning diverged and was stopped; the network is as it was after "
                 f"{tuner.kept_epoch} epochs. Lower learning_rate and output_learning_rate."
             ]
-        outputs = torch.cat([self._network(x) for x, *_ in training.blocks(_PROBE_ROWS)])
+        outputs = self._network(training.probe())
         has_signal = tuner.history and (training.targets != training.targets[0]).any()
         if has_signal and outputs.std(0).max() < _COLLAPSED:
             return [

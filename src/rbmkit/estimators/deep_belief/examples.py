@@ -55,7 +55,9 @@ class Examples:
     def take(self, indices: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return self.inputs.take(indices), self.targets[indices], self.weights[indices]
 
-    def blocks(self, most_rows: int | None = None) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Every row in order, or ``most_rows`` evenly spaced ones."""
-        indices = spread_indices(len(self), most_rows or len(self))
-        return map(self.take, indices.split(self.inputs.rows_per_block))
+    def blocks(self) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        return map(self.take, torch.arange(len(self)).split(self.inputs.rows_per_block))
+
+    def probe(self) -> Tensor:
+        """One block of evenly spaced inputs."""
+        return self.inputs.take(spread_indices(len(self), self.inputs.rows_per_block))

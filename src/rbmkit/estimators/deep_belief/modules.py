@@ -1,6 +1,8 @@
 """The torch modules from which a network is put together."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -14,20 +16,24 @@ def parameter(values: Tensor) -> nn.Parameter:
 
 
 class _Product(torch.autograd.Function):
-    """``x @ weights`` with both passes on the kernels' fastest routine."""
+    """``(x - centre) @ weights`` on the kernels' fastest routine, keeping the zeros in ``x``."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weights: Tensor) -> Tensor:
-        ctx.save_for_backward(x, weights)
-        return matmul(x.detach(), weights.detach(), maybe_sparse=True)
+    def forward(ctx: Any, x: Tensor, weights: Tensor, centre: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weights, centre)
+        product = matmul(x.detach(), weights.detach(), maybe_sparse=True)
+        return product if centre is None else product.sub_(centre @ weights)
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        x, weights = (saved.detach() for saved in ctx.saved_tensors)
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, None]:
+        x, weights, centre = ctx.saved_tensors
         gradient = gradient.detach().contiguous()
-        by_x = matmul(gradient, weights.t()) if ctx.needs_input_grad[0] else None
-        return by_x, matmul(x.t(), gradient, maybe_sparse=True)
+        by_x = matmul(gradient, weights.detach().t()) if ctx.needs_input_grad[0] else None
+        by_weights = matmul(x.detach().t(), gradient, maybe_sparse=True)
+        if centre is not None:
+            by_weights.addcmul_(centre[:, None], gradient.sum(0), value=-1)
+        return by_x, by_weights, None
 
 
 class Dense(nn.Module):
@@ -37,10 +43,20 @@ class Dense(nn.Module):
         super().__init__()
         self.weights = parameter(weights)
         self.bias = None if bias is None else parameter(bias)
+        self._centre: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x, self.weights)
+        product: Tensor = _Product.apply(x, self.weights, self._centre)
         return product if self.bias is None else product + self.bias
+
+    @torch.no_grad()
+    def centre_on(self, centre: Tensor | None) -> None:
+        """Measure inputs from ``centre``, or from zero. The bias keeps the function as it was."""
+        if self.bias is not None:
+            for sign, own in ((-1, self._centre), (1, centre)):
+                if own is not None:
+                    self.bias.add_(own @ self.weights, alpha=sign)
+            self._centre = centre
 
     def as_linear(self) -> nn.Linear:
         # On the meta device, initialisation leaves torch's global generator alone.
@@ -102,6 +118,24 @@ class SpikeSlab(nn.Module):
 
     def extra_repr(self) -> str:
         return f"features={self.features!r}"
+
+
+@contextmanager
+def centred(network: nn.Module, rows: Tensor) -> Iterator[None]:
+    """Centre every ``Dense`` on the mean input that ``rows`` give it, for a while.
+
+    Otherwise Adam moves all of a unit's weights one way, and that shift drowns what it learns.
+    """
+    parts = [part for part in network.modules() if isinstance(part, Dense)]
+    with ExitStack() as hooks, torch.no_grad():
+        for part in parts:
+            hooks.enter_context(
+                part.register_forward_pre_hook(lambda own, given: own.centre_on(given[0].mean(0)))
+            )
+        network(rows)
+    yield
+    for part in parts:
+        part.centre_on(None)
 
 
 def plain(network: nn.Module) -> Any:

@@ -45,6 +45,13 @@ def checked(layers: Any, reserved: set[str]) -> Layers:
                 f"Layer {name!r} is a {type(layer).__name__}, but only RBM, CardinalityRBM and "
                 "SpikeSlabRBM can be stacked. Put other steps before the network, in a Pipeline."
             )
+    for name, layer in layers[1:]:
+        visible = getattr(layer, "visible", "gaussian")
+        if "categorical" in (visible.values() if isinstance(visible, dict) else [visible]):
+            raise ValueError(
+                f"Layer {name!r} reads its inputs as categories, which have no gradient. Only the "
+                'first layer can; give this one visible="auto".'
+            )
     places = {(arguments.torch_dtype(m.dtype), arguments.torch_device(m.device)) for _, m in layers}
     if len(places) > 1:
         raise ValueError("The layers differ in dtype or device. Give them all the same.")
@@ -146,15 +153,10 @@ def network(layers: Layers, n_outputs: int) -> nn.Sequential:
     width = None
     for name, layer in layers.items():
         encoding, like = layer._fitted.encoding, layer._fitted.machine.visible.bias
-        if width is not None and not encoding.is_numeric:
-            raise ValueError(
-                f"Layer {name!r} reads its inputs as categories, which have no gradient. Only the "
-                'first layer can; give this one visible="auto".'
-            )
-        if width not in (None, encoding.n_columns):
+        if width is not None and (width != encoding.n_columns or not encoding.is_numeric):
             raise ValueError(
                 f"Layer {name!r} was fitted on {encoding.n_columns} columns, but the layer before "
-                f"it gives {width}. Fit it on that layer's features, or use pretrain=True."
+                f"it gives {width} numbers. Fit it on those features, or use pretrain=True."
             )
         front = [] if width is None else standardisation(layer)
         blocks[name] = nn.Sequential(*front, *_expectation(layer))

@@ -1,0 +1,84 @@
+"""Fit and sample at the command line, as a guide does, and compare the samples with the data."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from experiments.common import FIGURES, WORK, Results
+from rbmkit import load, read
+from rbmkit.cli import main as rbmkit_command
+from rbmkit.plot import charts, measures
+from rbmkit.plot.evidence import Evidence
+from rbmkit.plot.measures import Paired
+from rbmkit.plot.style import arrange
+
+_N_QUERIES = 1000
+
+
+def fit_and_sample(name: str, source: Path, fit: str, sample: str, output: str) -> tuple[Any, Any]:
+    """The model and its samples, each made only if its file is not in the work folder yet."""
+    folder = WORK / name
+    folder.mkdir(parents=True, exist_ok=True)
+    model, samples = folder / f"{name}.rbm", folder / output
+    for command, given, made, flags in (
+        ("fit", source, model, fit),
+        ("sample", model, samples, sample),
+    ):
+        if not made.exists() and rbmkit_command(
+            [command, str(given), "-o", str(made), *flags.split()]
+        ):
+            raise SystemExit(f"rbmkit {command} failed.")
+    return load(model), read(samples)
+
+
+def statistics(rows: np.ndarray, owner: np.ndarray, weights: Any = None) -> list[np.ndarray]:
+    """Frequencies f_i, and f_ij - f_i f_j for the pairs of units that differ in ``owner``."""
+    covariance = np.cov(rows, rowvar=False, aweights=weights, ddof=0)
+    return [np.average(rows, 0, weights), covariance[np.triu(owner[:, None] != owner)]]
+
+
+def judge(name: str, model: Any, X: Any, samples: Any, weights: np.ndarray) -> None:
+    """Score the samples, a redraw of the data (the best possible) and independent sites."""
+    generator, owner = np.random.default_rng(0), model._fitted.encoding.unit_column
+    data, drawn = (
+        torch.cat(list(model._rows(own, model._fitted.machine).chunks())) for own in (X, samples)
+    )
+    picks = generator.choice(len(data), (len(drawn), owner.max() + 1), p=weights / weights.sum())
+    rivals = {
+        "samples": drawn,
+        "redrawn data": data[picks[:, 0]],
+        "independent sites": data.gather(0, torch.from_numpy(picks[:, owner])),
+    }
+    truth = statistics(data.numpy(), owner, weights)
+    cost = 1 / torch.from_numpy(np.minimum(np.bincount(owner), 2)[owner]).float()
+
+    def compared(rival: str) -> list[Paired]:
+        return list(map(Paired, truth, statistics(rivals[rival].numpy(), owner)))
+
+    def scores(rival: str) -> dict[str, float]:
+        sites, pairs = compared(rival)
+        # A redrawn row must not find itself.
+        itself = picks[:_N_QUERIES, 0] if rival == "redrawn data" else np.full(_N_QUERIES, -1)
+        nearest = measures.nearest(
+            rivals[rival][:_N_QUERIES], data.split(2048), torch.from_numpy(itself), cost
+        )
+        found = {
+            "site_r": sites.correlation(),
+            "site_rmse": np.sqrt(np.mean((sites.data - sites.model) ** 2)),
+            "pair_r": pairs.correlation(),
+            "pair_slope": pairs.data @ pairs.model / (pairs.data @ pairs.data),
+            "nearest_median": np.median(nearest),
+            "nearest_least": nearest.min(),
+            "share_copied": np.mean(nearest == 0),
+        }
+        return {key: round(float(value), 4) for key, value in found.items()}
+
+    for rival in rivals:
+        Results(name).once(rival, lambda rival=rival: scores(rival))
+    titles = "Site frequencies", "Pair covariances"
+    panels = [*map(charts.agreement_panel, titles, compared("samples"))]
+    panels.append(charts.neighbour_panel(Evidence(model, X, samples)))
+    FIGURES.mkdir(exist_ok=True)
+    arrange(panels).savefig(FIGURES / f"{name}.png", dpi=70)
