@@ -25,12 +25,15 @@ SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
     "mnist": (
         "mnist",
         RBM,
-        [_LARGE | {"n_iter": 60, "learning_rate": 2e-3, "weight_decay": 5e-5}],
+        [_LARGE | {"n_iter": 120, "learning_rate": 2e-3, "weight_decay": 1e-4}],
     ),
     "silhouettes": (
         "silhouettes",
         RBM,
-        [_LARGE | {"n_iter": 250, "learning_rate": 2e-3, "weight_decay": 1e-3}],
+        [
+            _LARGE | {"n_iter": 200, "learning_rate": 2e-3, "weight_decay": decay}
+            for decay in (1e-3, 2.5e-3)
+        ],
     ),
     "mnist-cardinality": (
         "mnist",

@@ -16,6 +16,17 @@ _IMAGES_AT_ONCE = 5000
 _VARIANCE_FLOOR = 1e-3
 
 
+def _encode(encoder: PatchFeatures, images: np.ndarray) -> np.ndarray:
+    """The RBMs' products run in bfloat16, which saves a third; the baselines keep float32."""
+    torch.set_float32_matmul_precision(
+        "medium" if isinstance(encoder.estimator, Savable) else "highest"
+    )
+    try:
+        return encoder.transform(images)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+
+
 def standardised_features(
     encoder: PatchFeatures, images: np.ndarray, folder: Path | None = None
 ) -> Tensor:
@@ -34,7 +45,7 @@ def standardised_features(
         out = np.memmap(folder / "features.bin", np.float16, "r+" if done else "w+", shape=shape)
     features = torch.from_numpy(out)
     for start in range(done, len(images), _IMAGES_AT_ONCE):
-        raw = torch.from_numpy(encoder.transform(images[start : start + _IMAGES_AT_ONCE]))
+        raw = torch.from_numpy(_encode(encoder, images[start : start + _IMAGES_AT_ONCE]))
         if not raw.sum().isfinite():
             raise ValueError("The encoder gave NaN or infinity. Lower its learning rate.")
         if scaling is None:
@@ -58,10 +69,11 @@ def discard_features(folder: Path) -> None:
 
 def fitted(encoder: PatchFeatures, images: np.ndarray, folder: Path) -> PatchFeatures:
     """The encoder fitted to ``images``. One of rbmkit's is kept in ``folder`` for next time."""
-    path = folder / "model.safetensors"
+    path = folder / "model.rbm"
     if path.exists():
         return load(path)
-    model = clone(encoder).fit(images)
-    if isinstance(model.estimator_, Savable):
-        model.save(path)
+    if not isinstance(encoder.estimator, Savable):
+        return clone(encoder).fit(images)
+    model = clone(encoder).fit(images, checkpoint=folder / "checkpoint.rbm", resume=True)
+    model.save(path)
     return model

@@ -18,7 +18,23 @@ def spike_slab(n_units: int = 256, *, both_signs: bool = False, **options: Any) 
     return patches(SpikeSlabRBM(n_units, **protocol | options), both_signs=both_signs)
 
 
+# The paper's Table 1, then two models that it does not have.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "ball": {},
+    "ball-no-phi": {"fit_phi": False},
+    "ball-no-mu": {"fit_mu": False},
+    "ball-no-mu-no-phi": {"fit_mu": False, "fit_phi": False},
+    "phi_diagonal": {"constraint": "phi_diagonal"},
+    "lambda": {"constraint": "lambda"},
+    "phi_scalar": {"constraint": "phi_scalar"},
+    "phi_l1": {"constraint": "phi_l1"},
+    "ball-k-38": {"k": 38},
+}
+
 ROWS = {
+    **{f"{name}-256": spike_slab(**options) for name, options in VARIANTS.items()},
+    "ball-512": spike_slab(512),
+    "ball-1024": spike_slab(1024),
     "kmeans-256": patches(TriangleKMeans(256, n_iter=10)),
     "random-patches-256": patches(RandomPatches(256, threshold=0.0)),
     "kmeans-1024": patches(TriangleKMeans(1024, n_iter=10)),
@@ -39,6 +55,10 @@ TRIALS = {
     "ss": spike_slab(n_iter=6),
     "ss-rate-3e-3": spike_slab(n_iter=6, learning_rate=3e-3),
     "ss-activity-5": spike_slab(n_iter=6, sparsity=0.05),
+    "ss-activity-3": spike_slab(n_iter=6, sparsity=0.03),
+    "ss-activity-5-long": spike_slab(n_iter=18, sparsity=0.05),
+    "ss-activity-5-rate-5e-4": spike_slab(n_iter=6, sparsity=0.05, learning_rate=5e-4),
+    "ss-k-12": spike_slab(n_iter=6, k=12, sparsity="auto"),
     "ss-cd": spike_slab(n_iter=6, algorithm="cd"),
     "ss-penalty-10": spike_slab(n_iter=6, sparsity_weight=10.0),
     "ss-decay": spike_slab(n_iter=6, weight_decay=0.03),

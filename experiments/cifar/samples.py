@@ -23,7 +23,9 @@ def image_statistics(rows: np.ndarray) -> dict[str, Any]:
     ring = np.hypot(*np.meshgrid(frequencies, frequencies)).round()
     differences = np.concatenate([np.diff(images, axis=axis).ravel() for axis in (1, 2)])
     return {
-        "power": {cycles: round(float(power[ring == cycles].mean()), 4) for cycles in (1, 2, 4, 8, 16)},
+        "power": {
+            cycles: round(float(power[ring == cycles].mean()), 4) for cycles in (1, 2, 4, 8, 16)
+        },
         "kurtosis": round(float(stats.kurtosis(differences)), 2),
     }
 
@@ -36,13 +38,15 @@ def _gaussian_like(rows: np.ndarray, n_samples: int) -> np.ndarray:
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--epochs", type=int, default=40)
+    options.add_argument("--epochs", type=int, default=32)
     arguments = options.parse_args()
     name = f"{arguments.epochs}-epochs"
 
     def run() -> dict[str, Any]:
         train = normalise_contrast(cached_cifar(arguments.data).train[:40_000].reshape(40_000, -1))
-        model = ConvSpikeSlabRBM(image_shape=_SHAPE, n_iter=arguments.epochs, random_state=0, verbose=1)
+        model = ConvSpikeSlabRBM(
+            image_shape=_SHAPE, batch_size=20, n_chains=20, n_iter=arguments.epochs, random_state=0
+        )
         model.fit(train, checkpoint=WORK / "cifar" / f"convolutional-{name}.rbm", resume=True)
         samples = model.sample(_N_SAMPLES, n_steps=_SWEEPS, random_state=0)
         shown = samples[:_N_SHOWN]

@@ -72,7 +72,7 @@ class Preparation(Model):
         elif arguments.flag("early_stopping", self.early_stopping) and may_hold_out:
             rows, validation = self._hold_out(rows, seed)
         settings = self._settings(machine, len(rows), seed)
-        activity = settings.sparsity or 0.5
+        activity = defaults.initial_activity(settings, machine)
         mean, variance = (moment.to(**place) for moment in rows.moments())
         self._adapt_to(machine, rows)
         initialise(

@@ -21,7 +21,7 @@ from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Hidden
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
 
-_DEFAULT_ACTIVITY = 0.1
+_DEFAULT_ACTIVITY = 0.05
 _BALL_MARGIN = 1.25
 _FEATURES = ("spike", "slab", "both")
 
@@ -152,7 +152,7 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         constraint on Φ still sets the part of Φ that it needs.
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
         ``"both"``, spikes first.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N, or 0.1 with no k.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N, or 0.05 with no k.
 
     The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
     """

@@ -36,6 +36,31 @@ def sample(field: Tensor, bias: Tensor, precision: Tensor, counters: Tensor) -> 
     return torch.from_numpy(out)
 
 
+@helper
+def _squared_norm(v: Any) -> Any:
+    total = f32(0.0)
+    for j in range(len(v)):
+        total += v[j] * v[j]
+    return total
+
+
+@serial
+def _pull_in(v: Any, radius: Any, beyond: Any) -> None:
+    for row in range(len(v)):
+        norm = np.sqrt(_squared_norm(v[row]))
+        if norm > beyond:
+            v[row] *= radius / norm
+
+
+def pull_in(v: Tensor, radius: float, beyond: float) -> None:
+    """Scale each row longer than ``beyond`` to length ``radius``, in place."""
+    if is_native(v) and v.is_contiguous():
+        _pull_in(v.numpy(), f32(radius), f32(beyond))
+    else:
+        norm = v.norm(dim=1, keepdim=True)
+        v.mul_(torch.where(norm > beyond, radius / norm, 1.0))
+
+
 def wall_energy(v: Tensor, radius: float) -> Tensor:
     """max(0, ‖v‖² - radius²)² for each row."""
     return (v.square().sum(1) - radius**2).clamp_min(0).square()
@@ -43,10 +68,7 @@ def wall_energy(v: Tensor, radius: float) -> Tensor:
 
 @helper
 def _wall_energy_row(v: Any, squared_radius: Any) -> Any:
-    squared_norm = f32(0.0)
-    for j in range(len(v)):
-        squared_norm += v[j] * v[j]
-    excess = max(squared_norm - squared_radius, f32(0.0))
+    excess = max(_squared_norm(v) - squared_radius, f32(0.0))
     return excess * excess
 
 

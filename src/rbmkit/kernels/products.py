@@ -18,10 +18,27 @@ _HAS_ONEDNN = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
+_HAS_BFLOAT16 = (
+    hasattr(torch.backends.mkldnn, "matmul")
+    and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+)
 
 
-def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False) -> Tensor:
-    """``a @ b`` for matrices. ``maybe_sparse`` says that ``a`` may be mostly zeros."""
+def _onednn_product(a: Tensor, b: Tensor, *, is_exact: bool) -> Tensor:
+    # torch.set_float32_matmul_precision("medium") asks for this, but torch obliges only with AMX.
+    if _HAS_BFLOAT16 and not is_exact and torch.backends.mkldnn.matmul.fp32_precision == "bf16":
+        a, b = a.bfloat16(), b.bfloat16()
+    # oneDNN falls back to a very slow loop for a strided operand.
+    weight = b.T if b.is_contiguous() else b.T.contiguous()
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(a, weight, None, "none", [], "")
+    return product.float()
+
+
+def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False, is_exact: bool = False) -> Tensor:
+    """``a @ b`` for matrices. ``maybe_sparse`` says that ``a`` may be mostly zeros.
+
+    ``is_exact`` declines bfloat16 where the user has allowed it.
+    """
     n_rows, depth = a.shape
     if n_rows * depth * b.shape[1] < _MIN_WORK or not (is_native(a) and is_native(b)):
         return a @ b
@@ -31,11 +48,4 @@ def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False) -> Tensor:
             sparse.sampled_density(sparse.row_major(left)[0]) <= _MAX_SPARSE_DENSITY
         ):
             return torch.from_numpy(sparse.sparse_product(left, right))
-    if _HAS_ONEDNN:
-        # oneDNN falls back to a very slow loop for a strided operand.
-        weight = b.T if b.is_contiguous() else b.T.contiguous()
-        product: Tensor = torch.ops.mkldnn._linear_pointwise.default(
-            a, weight, None, "none", [], ""
-        )
-        return product
-    return a @ b
+    return _onednn_product(a, b, is_exact=is_exact) if _HAS_ONEDNN else a @ b

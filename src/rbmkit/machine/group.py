@@ -14,6 +14,7 @@ class HiddenGroup:
         self.units, self.coupling = units, coupling
         self.size = len(units.bias)
         self.weights = units.bias.new_zeros(coupling.shape)
+        self.work_per_row = coupling.shape[0] * self.size  # Multiply-adds of an upward pass.
         self.phi = units.bias.new_zeros(coupling.shape) if has_phi else None
 
     def parameters(self) -> Parameters:

@@ -11,6 +11,8 @@ from rbmkit.machine.constraints import Constraint
 from rbmkit.machine.signals import Field, Hidden, Parameters
 from rbmkit.machine.visible import VisibleLayer
 
+_FAR_BEYOND = 1.1  # In radii.
+
 
 class Machine:
     """Joins the visible layer to groups of hidden units. Lists hold one entry for each group.
@@ -37,7 +39,7 @@ class Machine:
     @property
     def work_per_row(self) -> int:
         """The multiply-adds of one dense upward pass, for sizing budgets."""
-        return sum(group.weights.shape[0] * group.size for group in self.groups)
+        return sum(group.work_per_row for group in self.groups)
 
     @property
     def rows_per_block(self) -> int:
@@ -121,10 +123,19 @@ class Machine:
         stream: RandomStream,
         fields: list[Field] | None = None,
         free: Tensor | None = None,
+        *,
+        is_learning: bool = False,
     ) -> Tensor:
-        """One Gibbs sweep, of the ``free`` entries if given. ``fields`` is ``up(v)`` if known."""
+        """One Gibbs sweep, of the ``free`` entries if given. ``fields`` is ``up(v)`` if known.
+
+        A draw far beyond the wall means that p(v | h) has its mass against the wall. The exact
+        step refuses it, so the chain stalls and the gradient never sees that mass, which then
+        grows without bound. With ``is_learning`` the chain goes to the wall instead.
+        """
         hidden = self.sample_hidden(fields or self.up(v), stream)
         proposal = self.visible.sample(self.down(hidden), stream)
+        if is_learning and self.radius is not None:
+            gaussian.pull_in(proposal, self.radius, _FAR_BEYOND * self.radius)
         return self.accept(proposal if free is None else torch.where(free, proposal, v), v, stream)
 
     def gradient(

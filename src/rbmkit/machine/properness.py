@@ -5,11 +5,14 @@ v given h is positive definite exactly when the columns of S that h selects have
 singular value below 1.
 """
 
+import functools
+
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.products import matmul
+from rbmkit.kernels import products
 
+matmul = functools.partial(products.matmul, is_exact=True)
 _MARGIN = 0.99  # Keeps a bound strict after rounding.
 _ROUNDINGS = 16
 

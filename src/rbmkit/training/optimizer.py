@@ -13,6 +13,9 @@ from rbmkit.training.settings import Settings
 _BETA2 = 0.999
 # Every active spike adds its Φ to one precision, so Φ must move more slowly than the rest.
 _PHI_RATE = 0.3
+# Adam moves every weight about as far, so in a group of more multiply-adds than this, slabs that
+# all turn one way overshoot together.
+_CROWDED = 200_000
 
 
 class Optimizer:
@@ -32,10 +35,13 @@ class Optimizer:
     def _relative_rate(self, name: str) -> float:
         prefix, role = name.split(".")
         rate = _PHI_RATE if role == "zeta" else 1.0
-        if role in ("weights", "zeta") and not self.is_adam:
-            # A shared filter's gradient sums over positions; Adam's scaling removes that itself.
-            rate /= self.machine.constraints[prefix].group.coupling.n_positions
-        return rate
+        if role not in ("weights", "zeta"):
+            return rate
+        group = self.machine.constraints[prefix].group
+        if not self.is_adam:  # A shared filter's gradient sums over positions.
+            return rate / group.coupling.n_positions
+        room = 1.0 if group.units.is_binary else min(1.0, _CROWDED / group.work_per_row)
+        return rate * (room if role == "zeta" else math.sqrt(room))
 
     def step(
         self,

@@ -23,18 +23,21 @@ class PersistentChains:
     def __init__(self, machine: Machine, settings: Settings, chains: Tensor) -> None:
         self.machine, self.settings, self.chains = machine, settings, chains
 
+    def _sweep(self, v: Tensor, stream: RandomStream, fields: list[Field] | None = None) -> Tensor:
+        return self.machine.sweep(v, stream, fields, is_learning=True)
+
     def contrast(
         self, batch: Tensor, moments: Moments, stream: RandomStream
     ) -> tuple[Tensor, list[Field]]:
         """The batch stacked on the negative rows, and the upward fields of them all."""
         chains = self.chains
         for _ in range(self.settings.gibbs_steps - 1):
-            chains = self.machine.sweep(chains, stream)
+            chains = self._sweep(chains, stream)
         v = torch.cat((batch, chains))
         fields = self.machine.up(v)
         # One upward pass serves both the gradient and the sweep that the next update will use.
         negative = slice(batch.shape[0], None)
-        self.chains = self.machine.sweep(chains, stream, [f.rows(negative) for f in fields])
+        self.chains = self._sweep(chains, stream, [f.rows(negative) for f in fields])
         return v, fields
 
     def state(self) -> dict[str, Any]:
@@ -55,7 +58,7 @@ class ContrastiveDivergence(PersistentChains):
         positive = negative = self.machine.up(batch)
         self.chains = batch
         for _ in range(self.settings.gibbs_steps):
-            self.chains = self.machine.sweep(self.chains, stream, negative)
+            self.chains = self._sweep(self.chains, stream, negative)
             negative = self.machine.up(self.chains)
         fields = [own.above(other) for own, other in zip(positive, negative, strict=True)]
         return torch.cat((batch, self.chains)), fields
