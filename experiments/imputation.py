@@ -171,6 +171,9 @@ def genomes(data: Path) -> tuple[Task, Candidates]:
         partial(_rbm, sizes),
         {"n_components": 32, "n_iter": 100},
         {"n_components": 128, "n_iter": 100},
+        {"n_components": 64, "n_iter": 60, "weight_decay": 0.01},
+        {"n_components": 64, "n_iter": 60, "weight_decay": 0.03},
+        {"n_components": 64, "n_iter": 60, "weight_decay": 0.1},
     )
     return Task(*parts, sizes, {}), {"RBMImputer": ours} | _baselines(
         sizes, [30, 100, 300], iterative

@@ -6,6 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from experiments.common import WORK, Results, parser
 from rbmkit import RBM, CardinalityRBM, load
 from rbmkit.datasets import load_binary, load_reference_rbm
@@ -31,8 +33,8 @@ SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
         "silhouettes",
         RBM,
         [
-            _LARGE | {"n_iter": 200, "learning_rate": 2e-3, "weight_decay": decay}
-            for decay in (1e-3, 2.5e-3)
+            _LARGE | {"n_iter": 200, "learning_rate": 2e-3, "weight_decay": decay, "gibbs_steps": k}
+            for decay, k in ((1e-3, 3), (2.5e-3, 3), (5e-4, 10))
         ],
     ),
     "mnist-cardinality": (
@@ -67,9 +69,10 @@ def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
     splits, folder = load_binary(name, data), WORK / "likelihood"
     folder.mkdir(parents=True, exist_ok=True)
 
-    def fitted(settings: dict[str, Any]) -> Any:
-        path = folder / f"{_name(row, settings)}.rbm"
-        make(random_state=0, **settings).fit(splits.train, checkpoint=path, resume=True)
+    def fitted(settings: dict[str, Any], *, on_all: bool = False) -> Any:
+        path = folder / f"{_name(row, settings)}{'-all' * on_all}.rbm"
+        rows = np.concatenate([splits.train, splits.validation]) if on_all else splits.train
+        make(random_state=0, **settings).fit(rows, checkpoint=path, resume=True)
         return load(path)
 
     def validate(settings: dict[str, Any]) -> float:
@@ -81,7 +84,9 @@ def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
     best = max(candidates, key=validate)
     for settings in [best, *([{}] if {} in candidates else [])] if test else []:
         key = f"test:{_name(row, settings)}"
-        results.once(key, lambda own=settings: cautious_score(fitted(own), splits.test))
+        # Only on MNIST did the published model train on our validation rows too.
+        final = functools.partial(fitted, settings, on_all=row == "mnist")
+        results.once(key, lambda final=final: cautious_score(final(), splits.test))
 
 
 def _reference(data: Path) -> dict[str, Any]:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from experiments.common import FIGURES, WORK, Results
+from experiments.guides import GUIDES, follow
 from rbmkit import load, read
-from rbmkit.cli import main as rbmkit_command
 from rbmkit.plot import charts, measures
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.measures import Paired
@@ -17,20 +17,12 @@ from rbmkit.plot.style import arrange
 _N_QUERIES = 1000
 
 
-def fit_and_sample(name: str, source: Path, fit: str, sample: str, output: str) -> tuple[Any, Any]:
-    """The model and its samples, each made only if its file is not in the work folder yet."""
+def fit_and_sample(name: str, data: Path, output: str) -> tuple[Any, Any]:
+    """The model and the samples that a guide makes, unless they are in the work folder already."""
     folder = WORK / name
-    folder.mkdir(parents=True, exist_ok=True)
-    model, samples = folder / f"{name}.rbm", folder / output
-    for command, given, made, flags in (
-        ("fit", source, model, fit),
-        ("sample", model, samples, sample),
-    ):
-        if not made.exists() and rbmkit_command(
-            [command, str(given), "-o", str(made), *flags.split()]
-        ):
-            raise SystemExit(f"rbmkit {command} failed.")
-    return load(model), read(samples)
+    if not (folder / output).exists():
+        follow(GUIDES / f"{name}.md", data, folder)
+    return load(folder / f"{name}.rbm"), read(folder / output)
 
 
 def statistics(rows: np.ndarray, owner: np.ndarray, weights: Any = None) -> list[np.ndarray]:

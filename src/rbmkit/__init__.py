@@ -1,7 +1,19 @@
 """Restricted Boltzmann machines: sparse features, samples, imputations and likelihoods."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rbmkit.data.readers import read
+    from rbmkit.data.weights import sequence_weights
+    from rbmkit.estimators.cardinality import CardinalityRBM
+    from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
+    from rbmkit.estimators.deep_belief import DeepBeliefClassifier, DeepBeliefRegressor
+    from rbmkit.estimators.imputer import RBMImputer
+    from rbmkit.estimators.patch_features import PatchFeatures
+    from rbmkit.estimators.persistence import load
+    from rbmkit.estimators.rbm import RBM
+    from rbmkit.estimators.spike_slab import SpikeSlabRBM
 
 __version__ = "0.1.0"
 
@@ -19,7 +31,7 @@ _HOMES = {
     "load": "estimators.persistence",
     "read": "data.readers",
 }
-_SUBMODULES = ("cardinality", "datasets", "exceptions", "nn", "plot")
+_SUBMODULES = ("cardinality", "datasets", "exceptions", "nn", "plot", "report")
 
 __all__ = [
     "RBM",

@@ -89,8 +89,12 @@ def test_scores_warn_when_only_the_ball_keeps_the_density_proper():
     rows = np.random.default_rng(0).standard_t(3, (20, 2))
     model = SpikeSlabRBM(3, n_iter=1, random_state=0).fit(rows)
     with warnings.catch_warnings(action="error"):
+        model.log_partition(n_steps=300)
         model.score(rows)
     model._fitted.machine.groups[0].units.log_alpha.fill_(math.log(0.3))
     model._fitted.forget_derived()
-    with pytest.warns(LikelihoodWarning, match="Only the ball"):
+    with pytest.warns(LikelihoodWarning):
+        model.log_partition(n_steps=20)
+    with pytest.warns(LikelihoodWarning) as caught:
         model.score(rows)
+    assert any("Only the ball" in str(item.message) for item in caught)

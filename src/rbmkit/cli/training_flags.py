@@ -24,7 +24,9 @@ _RENAMED = {
     "n_temperatures": "--temperatures",
 }
 
-Whole, Real, Word = int | None, float | None, str | None
+Whole = int | None
+Real = float | None
+Word = str | None
 
 
 def _flag(metavar: str, help: str, *names: str) -> Any:
@@ -96,9 +98,10 @@ class ModelFlags:
         from rbmkit.data.columns import KINDS
         from rbmkit.data.readers.selection import default_names, positions
 
-        keys = list(getattr(data, "columns", range(data.shape[1])))
+        keys: list[Any] = list(getattr(data, "columns", range(data.shape[1])))
         names = keys if isinstance(keys[0], str) else default_names(len(keys))
-        usual, by_column = "auto", {}
+        usual = "auto"
+        by_column: dict[Any, str] = {}
         for item in self.visible or ():
             columns, _, kind = item.rpartition("=")
             if kind not in (*KINDS, "auto"):
@@ -127,7 +130,7 @@ class PatchFlags:
     grid: Annotated[Whole, _flag("N", "Images: pooling cells along each side (3).")] = None
     max_patches: Annotated[Whole, _flag("N", "Images: the most patches to fit on.")] = None
 
-    def given(self) -> dict[str, int]:
+    def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
     def refuse_all(self) -> None:

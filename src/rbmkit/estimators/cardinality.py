@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from rbmkit.estimators.arguments import flag, is_auto, number, whole
+from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.inspection import as_array
 from rbmkit.estimators.rbm import BinaryHiddenRBM
@@ -17,6 +19,7 @@ from rbmkit.machine.machine import Machine
 _SOFT_REACH = 8  # In units of softness: by there ψ has fallen by e^-32.
 
 
+@with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
 class CardinalityRBM(BinaryHiddenRBM):
     """An RBM whose hidden units compete: P(h | v) ∝ ψ(Σh) exp((b + v'W)·h), inferred exactly.
@@ -33,8 +36,6 @@ class CardinalityRBM(BinaryHiddenRBM):
     sparsity : the target ρ of the penalty against dead units. ``"auto"`` is k over the size of a
         group, and None turns the penalty off.
     visible, center : as for ``RBM``.
-
-    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
     """
 
     _: KW_ONLY

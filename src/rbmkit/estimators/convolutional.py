@@ -10,7 +10,8 @@ import numpy as np
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
 from rbmkit.estimators.arguments import whole
-from rbmkit.estimators.base import Design
+from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.inspection import as_array
 from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM
@@ -21,6 +22,7 @@ from rbmkit.machine.machine import Machine
 _CONSTRAINTS = ("ball", "phi_scalar", "phi_diagonal", "phi_l1")
 
 
+@with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
 class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     """A spike-and-slab RBM of whole images, with W and Φ shared across positions.
@@ -37,8 +39,6 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     image_shape : (height, width) or (height, width, channels), for flat rows.
     constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
     radius, fit_mu, fit_phi, features, sparsity : as for ``SpikeSlabRBM``.
-
-    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
     """
 
     n_components: int = 64

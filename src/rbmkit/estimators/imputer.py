@@ -56,10 +56,12 @@ class RBMImputer(Savable, OneToOneFeatureMixin, TransformerMixin, BaseEstimator)
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns seen in ``fit``."""
         return int(self.estimator_.n_features_in_)
 
     @property
     def feature_names_in_(self) -> Any:
+        """The names of the columns, if ``fit`` had a data frame."""
         return self.estimator_.feature_names_in_
 
     def __sklearn_tags__(self) -> Any:

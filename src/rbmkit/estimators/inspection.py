@@ -43,10 +43,12 @@ class Inspection(Model):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns seen in ``fit``."""
         return self._fitted.encoding.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of the columns, if ``fit`` had a data frame."""
         names = self._fitted.encoding.names
         if names is None or not all(isinstance(name, str) for name in names):
             raise AttributeError("The model was not fitted on columns with names.")

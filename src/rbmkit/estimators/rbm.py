@@ -10,6 +10,7 @@ from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
 from rbmkit.estimators.arguments import seed_from, whole
 from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.build import Blueprint
@@ -33,6 +34,7 @@ class BinaryHiddenRBM(BaseRBM):
         return table, Encoding.fit(table, self.visible, weights=sample_weight), hidden
 
 
+@with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
 class RBM(BinaryHiddenRBM):
     """A restricted Boltzmann machine: p(v, h) ∝ exp(a·v + b·h + v'Wh - ½ Σ Λv²).
@@ -45,8 +47,6 @@ class RBM(BinaryHiddenRBM):
         column by column.
     sparsity : a target ρ for each unit's mean activity, which gives the sparse RBM.
     center : whether gradients are centred on the visible and hidden means.
-
-    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
     """
 
     _: KW_ONLY
@@ -74,7 +74,8 @@ class RBM(BinaryHiddenRBM):
             )
         if not all(np.isfinite(own).all() for own in (weights, a, b)):
             raise ValueError("components and both intercepts must be finite.")
-        model = cls(len(b), **{"visible": "bernoulli"} | options)
+        options.setdefault("visible", "bernoulli")
+        model = cls(len(b), **options)
         encoding = Encoding.binary(len(a))
         machine = model._build(encoding, model._hidden_blueprint())
         named = {"hidden.weights": weights.T, "visible.bias": a, "hidden.bias": b}

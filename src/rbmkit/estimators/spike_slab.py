@@ -13,6 +13,7 @@ from rbmkit.data.rows import Rows
 from rbmkit.data.table import as_table
 from rbmkit.estimators.arguments import choice, flag, is_auto, number, whole
 from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.inspection import as_array
 from rbmkit.machine.build import Blueprint
@@ -132,6 +133,7 @@ class BaseSpikeSlabRBM(BaseRBM):
         return mean, covariance * np.outer(encoding.scale, encoding.scale)
 
 
+@with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
 class SpikeSlabRBM(BaseSpikeSlabRBM):
     """An RBM for real data whose hidden units pair a 0/1 spike h with a real slab s.
@@ -153,8 +155,6 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
         ``"both"``, spikes first.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N, or 0.05 with no k.
-
-    The training arguments that all models share are in ``help(rbmkit.estimators.base.BaseRBM)``.
     """
 
     _: KW_ONLY

@@ -82,7 +82,7 @@ def _step_in_place(theta: Any, first: Any, second: Any, change: Any, rule: Any) 
 
 @helper
 def _centred_rows(
-    slot: Any, gradient: Any, rule: Any, centring: Any, start: int, stop: int, shift: Any
+    slot: Any, gradient: Any, rule: Any, centring: Any, start: Any, stop: Any, shift: Any
 ) -> None:
     v_offset, h_offset, v_gradient, h_gradient, v_bias = centring
     # Several short rows take their step as one run, which leaves no scalar tail to each.

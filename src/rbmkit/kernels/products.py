@@ -1,5 +1,7 @@
 """Matrix products, each sent to the fastest routine for its operands."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -18,15 +20,13 @@ _HAS_ONEDNN = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
 )
-_HAS_BFLOAT16 = (
-    hasattr(torch.backends.mkldnn, "matmul")
-    and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-)
+_SETTINGS: Any = getattr(torch.backends.mkldnn, "matmul", None)
+_HAS_BFLOAT16 = _SETTINGS and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
 def _onednn_product(a: Tensor, b: Tensor, *, is_exact: bool) -> Tensor:
     # torch.set_float32_matmul_precision("medium") asks for this, but torch obliges only with AMX.
-    if _HAS_BFLOAT16 and not is_exact and torch.backends.mkldnn.matmul.fp32_precision == "bf16":
+    if _HAS_BFLOAT16 and not is_exact and _SETTINGS.fp32_precision == "bf16":
         a, b = a.bfloat16(), b.bfloat16()
     # oneDNN falls back to a very slow loop for a strided operand.
     weight = b.T if b.is_contiguous() else b.T.contiguous()

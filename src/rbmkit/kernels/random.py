@@ -1,7 +1,7 @@
 """Counter-based random numbers: Widynski's Squares generator (arXiv:2004.06278).
 
 Each row of a batch gets a 64-bit counter, and draw j of the row is a pure function of
-``counter + j``. So a seed gives the same draws at any thread count and on any device.
+``counter + j``. So a seed gives the same numbers at any thread count and on any device.
 """
 
 import math

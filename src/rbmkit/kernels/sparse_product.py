@@ -42,8 +42,8 @@ def _compress_rows(a: Any) -> Any:
     n_rows, width = a.shape
     flat = a.ravel()
     count = 0
-    for at in range(len(flat)):
-        count += flat[at] != 0
+    for cell in range(len(flat)):
+        count += flat[cell] != 0
     starts = np.zeros(n_rows + 1, np.int64)
     columns, values = np.empty(count + 1, np.int32), np.empty(count + 1, np.float32)
     at = np.uint64(0)
@@ -103,7 +103,7 @@ def _pack_panel(b: Any, transposed: bool, first: int) -> Any:
 
 @helper
 def _multiply_panel(
-    starts: Any, columns: Any, values: Any, b: Any, transposed: bool, index: int, out: Any
+    starts: Any, columns: Any, values: Any, b: Any, transposed: bool, index: Any, out: Any
 ) -> None:
     # The last panel steps back to stay inside B, and writes only the columns that are its own.
     width = out.shape[1]

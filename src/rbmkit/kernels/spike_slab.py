@@ -62,7 +62,7 @@ def sample_slabs(u: Tensor, spikes: Tensor, alpha: Tensor, mu: Tensor, counters:
 
 @helper
 def _moments_of_columns(
-    u: Any, p: Any, weights: Any, alpha: Any, mu: Any, first: int, outputs: Any
+    u: Any, p: Any, weights: Any, alpha: Any, mu: Any, first: Any, outputs: Any
 ) -> None:
     slabs, spikes, sums = outputs
     own = slice(first, first + _COLUMNS_A_TASK)

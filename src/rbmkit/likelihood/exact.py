@@ -64,7 +64,7 @@ def _hidden_states(machine: Machine, block: int) -> Iterator[Tensor]:
 def _log_prior(machine: Machine, h: Tensor) -> Tensor:
     """b·h + log ψ(h)."""
     parts = h.split([group.size for group in machine.groups], 1)
-    terms = [
+    terms: list[Tensor] = [
         own @ group.units.bias + group.units.gate.log_weight(own)
         for group, own in zip(machine.groups, parts, strict=True)
     ]

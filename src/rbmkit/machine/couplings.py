@@ -9,6 +9,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, conv_transpose2d
+from torch.nn.grad import conv2d_weight
 
 from rbmkit.kernels.convolution import stamp_filters
 from rbmkit.kernels.jit import is_native
@@ -80,7 +81,7 @@ class Convolutional:
 
     def gradient(self, visible: Tensor, hidden: Tensor, *, maybe_sparse: bool) -> Tensor:
         size, _, channels, n_filters = self.filter_shape
-        by_filter: Tensor = torch.nn.grad.conv2d_weight(
+        by_filter: Tensor = conv2d_weight(
             self._planes(visible, self.image_shape),
             (n_filters, channels, size, size),
             self._planes(hidden, self.map_shape),

@@ -11,7 +11,8 @@ from rbmkit.machine.constraints import Constraint
 from rbmkit.machine.signals import Field, Hidden, Parameters
 from rbmkit.machine.visible import VisibleLayer
 
-_FAR_BEYOND = 1.1  # In radii.
+# A draw is far beyond the wall past both this many radii and this many standard deviations more.
+_FAR_RATIO, _FAR_MARGIN = 1.1, 4.0
 
 
 class Machine:
@@ -135,7 +136,8 @@ class Machine:
         hidden = self.sample_hidden(fields or self.up(v), stream)
         proposal = self.visible.sample(self.down(hidden), stream)
         if is_learning and self.radius is not None:
-            gaussian.pull_in(proposal, self.radius, _FAR_BEYOND * self.radius)
+            far = max(_FAR_RATIO * self.radius, self.radius + _FAR_MARGIN)
+            gaussian.pull_in(proposal, self.radius, far)
         return self.accept(proposal if free is None else torch.where(free, proposal, v), v, stream)
 
     def gradient(

@@ -10,7 +10,8 @@ _N_DIRECTIONS = 4
 
 def leading_directions(rows: Tensor) -> Tensor:
     """The directions [D, at most 4] in which the rows differ most: modes lie apart along them."""
-    return torch.linalg.svd(rows - rows.mean(0), full_matrices=False).Vh[:_N_DIRECTIONS].T
+    directions: Tensor = torch.linalg.svd(rows - rows.mean(0), full_matrices=False).Vh
+    return directions[:_N_DIRECTIONS].T
 
 
 def summaries(machine: Machine, v: Tensor, directions: Tensor) -> Tensor:

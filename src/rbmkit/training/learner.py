@@ -114,8 +114,8 @@ class Learner:
     @classmethod
     def from_state(cls, state: dict[str, Any], device: torch.device | str) -> "Learner":
         machine = build(state["blueprint"], state["moments"]["mean"].dtype, device)
-        zeros = machine.visible.bias.new_zeros
-        blank = Moments(*map(zeros, [machine.visible.size] * 2 + [machine.n_hidden]), n_rows=1)
+        zeros, size = machine.visible.bias.new_zeros, machine.visible.size
+        blank = Moments(zeros(size), zeros(size), zeros(machine.n_hidden), n_rows=1)
         learner = cls(machine, Settings(**state["settings"]), blank)
         learner.restore(state)
         return learner

@@ -63,8 +63,7 @@ class Team:
         if not _has_group():
             raise ValueError(
                 "distributed=True needs a process group. Start the script with torchrun, and call "
-                "fit inside `with rbmkit.training.team.launched():` or after "
-                "torch.distributed.init_process_group."
+                "torch.distributed.init_process_group before fit."
             )
         return cls(dist.get_rank(), dist.get_world_size(), device)
 

@@ -99,12 +99,12 @@ def test_a_split_is_disjoint_and_leaves_every_class_a_training_row():
 
 def test_weights_decide_between_rows_that_disagree():
     rows, labels = np.r_[X, X], np.r_[SIGN, 1 - SIGN]
-    model = network().fit(rows, labels, sample_weight=np.repeat([1, 4], 200))
+    model = network(n_iter=100).fit(rows, labels, sample_weight=np.repeat([1, 4], 200))
     assert model.predict_proba(X)[np.arange(200), 1 - SIGN].mean() == pytest.approx(0.8, abs=0.05)
 
 
 def test_smoothing_caps_confidence():
-    confidence = network(label_smoothing=0.4).fit(X, SIGN).predict_proba(X).max(1)
+    confidence = network(n_iter=100, label_smoothing=0.4).fit(X, SIGN).predict_proba(X).max(1)
     assert np.median(confidence) == pytest.approx(0.8, abs=0.05)
 
 

@@ -33,7 +33,11 @@ def network(*layers, **options):
 
 @pytest.mark.parametrize("kind", LAYERS)
 def test_the_untuned_module_equals_the_stacked_transforms(kind):
-    model = network(LAYERS[kind](), LAYERS[kind](), RBM(4, **QUICK)).fit(X, Y)
+    # Standardised inputs keep the signal of a barely trained layer alive in the next.
+    layers = [LAYERS[kind](), LAYERS[kind](), RBM(4, **QUICK)]
+    for layer in layers[1:]:
+        layer.set_params(**{"visible": "gaussian"} if "visible" in layer.get_params() else {})
+    model = network(*layers).fit(X, Y)
     expected, actual = X, torch.tensor(X, dtype=torch.float32)
     for layer, block in zip(model.layers_.values(), model.to_module()[:-1], strict=True):
         expected, actual = layer.transform(expected), block(actual)

@@ -107,7 +107,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
             raise ValueError("Give X_val and y_val together.")
         new = copy.copy(self)  # A fit that fails leaves this network as it was.
         faults = new._fit(as_table(X), y, sample_weight, X_unlabelled, X_val, y_val)
-        vars(self).update(vars(new))
+        self.__dict__.update(vars(new))
         for fault in faults:
             warnings.warn(fault, TrainingWarning, stacklevel=2)
         return self
@@ -268,10 +268,12 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns seen in ``fit``."""
         return self._first.n_features_in_
 
     @property
     def feature_names_in_(self) -> Array:
+        """The names of the columns, if ``fit`` had a data frame."""
         return self._first.feature_names_in_
 
     def __sklearn_tags__(self) -> Any:

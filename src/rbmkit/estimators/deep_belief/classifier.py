@@ -15,6 +15,7 @@ from torch.nn.functional import cross_entropy
 from rbmkit.estimators.arguments import number
 from rbmkit.estimators.deep_belief.base import BaseDeepBelief
 from rbmkit.estimators.deep_belief.tuning import Measure
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 
 
@@ -28,6 +29,7 @@ def _labels(y: Any, name: str, *, warn: bool = False) -> Array:
     return labels
 
 
+@with_parameters_of(BaseDeepBelief)
 @dataclass(eq=False, repr=False)
 class DeepBeliefClassifier(ClassifierMixin, BaseDeepBelief):  # type: ignore[misc]
     """A stack of RBMs under a softmax, fine-tuned on cross-entropy.
@@ -36,10 +38,7 @@ class DeepBeliefClassifier(ClassifierMixin, BaseDeepBelief):  # type: ignore[mis
 
     Parameters
     ----------
-    layers : ``(name, model)`` pairs, from the data upward, as in a ``Pipeline``.
     label_smoothing : the share of each training target that is spread evenly over the classes.
-
-    The other arguments are in ``help(rbmkit.estimators.deep_belief.base.BaseDeepBelief)``.
     """
 
     _: KW_ONLY

@@ -46,7 +46,7 @@ class Dense(nn.Module):
         self._centre: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x, self.weights, self._centre)
+        product: Tensor = _Product.apply(x, self.weights, self._centre)  # type: ignore[no-untyped-call]
         return product if self.bias is None else product + self.bias
 
     @torch.no_grad()
@@ -60,7 +60,8 @@ class Dense(nn.Module):
 
     def as_linear(self) -> nn.Linear:
         # On the meta device, initialisation leaves torch's global generator alone.
-        linear = nn.Linear(*self.weights.shape, bias=self.bias is not None, device="meta")
+        n_inputs, n_outputs = self.weights.shape
+        linear = nn.Linear(n_inputs, n_outputs, bias=self.bias is not None, device="meta")
         linear.weight = parameter(self.weights.t())
         if self.bias is not None:
             linear.bias = parameter(self.bias)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from rbmkit.estimators.deep_belief.base import BaseDeepBelief
 from rbmkit.estimators.deep_belief.tuning import Measure
+from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 
 
@@ -22,6 +23,7 @@ def _numbers(y: Any, name: str) -> Array:
     return np.asarray(check_array(y, ensure_2d=False, dtype=np.float64, input_name=name))
 
 
+@with_parameters_of(BaseDeepBelief)
 @dataclass(eq=False, repr=False)
 class DeepBeliefRegressor(MultiOutputMixin, RegressorMixin, BaseDeepBelief):  # type: ignore[misc]
     """A stack of RBMs under a linear output, fine-tuned on squared error.
@@ -31,9 +33,6 @@ class DeepBeliefRegressor(MultiOutputMixin, RegressorMixin, BaseDeepBelief):  # 
 
     Parameters
     ----------
-    layers : ``(name, model)`` pairs, from the data upward, as in a ``Pipeline``.
-
-    The other arguments are in ``help(rbmkit.estimators.deep_belief.base.BaseDeepBelief)``.
     """
 
     def predict(self, X: Any) -> Array:

@@ -158,7 +158,7 @@ def network(layers: Layers, n_outputs: int) -> nn.Sequential:
                 f"Layer {name!r} was fitted on {encoding.n_columns} columns, but the layer before "
                 f"it gives {width} numbers. Fit it on those features, or use pretrain=True."
             )
-        front = [] if width is None else standardisation(layer)
+        front: list[nn.Module] = [] if width is None else standardisation(layer)
         blocks[name] = nn.Sequential(*front, *_expectation(layer))
         width = layer._n_features_out
     blocks[OUTPUT] = Dense(like.new_zeros(width or 0, n_outputs), like.new_zeros(n_outputs))
