@@ -17,6 +17,8 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 bench: $(INSTALLED)
+	@test -d "$(DATA)" || { echo 'Name the data folder: make bench DATA=... (see docs/datasets.md)'; exit 2; }
+	$(BIN)/pip install --quiet --constraint requirements.lock --no-build-isolation --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(DATA)
 
 lock:

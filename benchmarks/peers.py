@@ -1,7 +1,8 @@
 """The peers' training updates and Gibbs sweeps, with their logging and scoring left out."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +20,28 @@ def _learnergy(n_visible: int, n_hidden: int) -> torch.nn.Module | None:
     return RBM(n_visible, n_hidden, learning_rate=0.01)
 
 
+def _rbms(weights: np.ndarray, visible: np.ndarray, hidden: np.ndarray) -> Any:
+    try:
+        from rbms.bernoulli_bernoulli.classes import BBRBM
+    except ImportError:
+        return None
+    return BBRBM(*(torch.tensor(own, dtype=torch.float32) for own in (weights, visible, hidden)))
+
+
+def _rbms_epoch(model: Any, batches: Sequence[torch.Tensor]) -> Callable[[], None]:
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.01, maximize=True)
+    chains = model.init_chains(len(batches[0]))
+
+    def epoch() -> None:
+        for batch in batches:
+            data = model.init_chains(len(batch), start_v=batch)
+            chains.update(model.sample_state(chains=chains, n_steps=1))
+            model.compute_gradient(data, chains, centered=False)  # Its faster setting.
+            optimizer.step()
+
+    return epoch
+
+
 def epochs(rows: np.ndarray, n_hidden: int, batch_size: int) -> Calls:
     """One pass over float32 rows for each peer. learnergy has only CD-1, which costs the same."""
     theirs = BernoulliRBM(n_hidden, learning_rate=0.01, batch_size=batch_size, random_state=0)
@@ -30,8 +53,11 @@ def epochs(rows: np.ndarray, n_hidden: int, batch_size: int) -> Calls:
             theirs._fit(rows[start : start + batch_size], generator)
 
     calls: Calls = {"scikit-learn": scikit_learn}
+    batches = torch.from_numpy(rows).split(batch_size)
+    start_at = theirs.components_.T.copy(), theirs.intercept_visible_, theirs.intercept_hidden_
+    if (other := _rbms(*start_at)) is not None:
+        calls["rbms"] = _rbms_epoch(other, batches)
     if (model := _learnergy(rows.shape[1], n_hidden)) is not None:
-        batches = torch.from_numpy(rows).split(batch_size)
 
         def learnergy() -> None:
             for batch in batches:
@@ -65,6 +91,9 @@ def sweeps(parameters: tuple[np.ndarray, ...], start: np.ndarray, n_sweeps: int)
             v = theirs.gibbs(v)
 
     calls: Calls = {"scikit-learn": scikit_learn}
+    if (other := _rbms(components.T.copy(), visible, hidden)) is not None:
+        chains = other.init_chains(len(start), start_v=torch.from_numpy(start))
+        calls["rbms"] = lambda: other.sample_state(chains=chains, n_steps=n_sweeps)
     if (model := _learnergy(len(visible), len(hidden))) is not None:
         for name, value in (("W", components.T), ("a", visible), ("b", hidden)):
             getattr(model, name).data.copy_(torch.from_numpy(value))

@@ -30,7 +30,7 @@ def test_the_native_centred_step_equals_its_twin(rule, n_visible):
     def stepped(gradient, parameter, first, second, *vectors):
         slot, centring = ascent.Slot(parameter, first, second), ascent.Centring(*vectors)
         ascent.centred_step(slot, gradient, rule, centring)
-        return *(slot if rule.beta2 else slot[:2]), *centring
+        return *(parameter, first, second)[: 3 if rule.beta2 else 2], *centring
 
     vectors = [noise(size, seed=4 + n) for n, size in enumerate([n_visible, WIDTH] * 3)]
     check_twins(stepped, *gradient_and_slot(n_visible, WIDTH), *vectors)

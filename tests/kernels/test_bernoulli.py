@@ -17,3 +17,9 @@ def test_a_slice_of_columns_is_read_rightly():
         return bernoulli.sample(field[:, 5:40], bias[5:40], COUNTERS)
 
     check_twins(sliced, noise(ROWS, WIDTH), noise(WIDTH, seed=1))
+
+
+def test_weighted_means_equal_their_twin():
+    check_twins(
+        bernoulli.weighted, noise(ROWS, WIDTH).sigmoid(), noise(ROWS, seed=1), tolerance=1e-4
+    )

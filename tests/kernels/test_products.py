@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from rbmkit.kernels import products
 from rbmkit.kernels.products import matmul
 from rbmkit.kernels.sparse_product import sparse_product
+from tests.kernels.twins import check_twins, noise
 
 LAYOUTS = {
     "rows": np.ascontiguousarray,
@@ -42,3 +44,27 @@ def test_matmul_keeps_autograd():
     a, b = map(torch.from_numpy, operands((100, 300, 200), 0.1))
     matmul(a, b.requires_grad_(), maybe_sparse=True).sum().backward()
     torch.testing.assert_close(b.grad[:, 0], a.sum(0))
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_many_deep_rows_are_banded_and_shared_out(transposed):
+    a = noise(530, 400) * (noise(530, 400, seed=1) > 0.8)
+    a[7] = 0
+
+    def product(a, b):
+        return matmul(a, b.T if transposed else b, maybe_sparse=True)
+
+    check_twins(product, a, noise(*(70, 400)[:: 1 if transposed else -1], seed=2), tolerance=1e-4)
+
+
+def test_medium_precision_is_close_and_can_be_declined():
+    a, b = noise(200, 192), noise(192, 128, seed=1)
+    exact = matmul(a, b)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        rounded, declined = matmul(a, b), matmul(a, b, is_exact=True)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    torch.testing.assert_close(rounded, exact, atol=0.5, rtol=0)
+    if products._HAS_BFLOAT16 and not torch.cpu._is_amx_tile_supported():
+        assert torch.equal(declined, exact)

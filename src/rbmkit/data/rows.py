@@ -40,7 +40,9 @@ class _Source:
             return torch.from_numpy(np.require(units, requirements="W")).to(self.device, self.dtype)
         if isinstance(rows, slice):
             return self._resident[rows]
-        return self._resident.index_select(0, torch.as_tensor(rows, device=self.device))
+        if not (isinstance(rows, Tensor) and self._resident.is_cpu):
+            rows = torch.as_tensor(rows, device=self.device)
+        return self._resident.index_select(0, rows)
 
     def settle(self) -> None:
         """Encode every row once and keep them on the device, if they are few enough."""

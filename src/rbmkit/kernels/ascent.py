@@ -28,12 +28,15 @@ class Rule(NamedTuple):
     beta2: float
 
 
-class Slot(NamedTuple):
+class Slot:
     """A parameter θ with its moments m and s, all contiguous and of one shape."""
 
-    parameter: Tensor
-    first: Tensor
-    second: Tensor
+    def __init__(self, parameter: Tensor, first: Tensor, second: Tensor) -> None:
+        self.parameter, self.first, self.second = parameter, first, second
+        # Views for the kernels, made once: a small update is mostly such conversions.
+        native = (parameter, first, second) if is_native(parameter) else ()
+        self.arrays = [tensor.numpy() for tensor in native]
+        self.flat = [array.ravel() for array in self.arrays]
 
 
 class Centring(NamedTuple):
@@ -137,23 +140,23 @@ def _step_portable(slot: Slot, gradient: Tensor, rule: Rule) -> Tensor:
 
 def step(slot: Slot, gradient: Tensor, rule: Rule) -> None:
     """Move a parameter up its gradient."""
-    if not is_native(gradient):
+    if not slot.flat:
         _step_portable(slot, gradient, rule)
         return
-    flat = [tensor.numpy().ravel() for tensor in (*slot, gradient)]
-    _step(10 * flat[0].size, *flat, tuple(rule))
+    values = gradient.numpy().ravel()
+    _step(10 * values.size, *slot.flat, values, tuple(rule))
 
 
 def centred_step(slot: Slot, gradient: Tensor, rule: Rule, centring: Centring) -> None:
     """Move W [D, N] up its centred gradient, and shift both biases to keep the centred ones."""
-    if not is_native(gradient):
+    if not slot.arrays:
         centred = gradient - torch.outer(centring.visible_offset, centring.hidden_gradient)
         centred -= torch.outer(centring.visible_gradient, centring.hidden_offset)
         change = _step_portable(slot, centred, rule)
         centring.visible_bias.sub_(change @ centring.hidden_offset)
         centring.hidden_bias.sub_(centring.visible_offset @ change)
         return
-    matrices = [tensor.numpy() for tensor in (*slot, gradient.contiguous())]
+    matrices = [*slot.arrays, gradient.contiguous().numpy()]
     n_parts = min(_PARTS, matrices[0].size // (4 * _RUN) + 1)
     shifts = np.zeros((n_parts, matrices[0].shape[1]), np.float32)
     vectors = [tensor.numpy() for tensor in centring]

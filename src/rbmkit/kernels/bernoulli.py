@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbmkit.kernels.fastmath import f32, sigmoid, softplus
-from rbmkit.kernels.jit import helper, is_native, prange, threaded
+from rbmkit.kernels.jit import helper, is_native, prange, serial, threaded
 from rbmkit.kernels.random import uniform, uniform_at
 
 _WORK = 20  # Simple operations for each unit.
@@ -49,6 +49,25 @@ def _log_partition_row(field: Any, bias: Any) -> Any:
 def _log_partition(field: Any, bias: Any, out: Any) -> None:
     for row in prange(len(out)):
         out[row] = _log_partition_row(field[row], bias)
+
+
+@serial
+def _weigh(p: Any, weights: Any, out: Any, sums: Any) -> None:
+    for row in range(len(out)):
+        for j in range(len(sums)):
+            out[row, j] = weights[row] * p[row, j]
+            sums[j] += out[row, j]
+
+
+def weighted(p: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row of means times its weight, and the column sums of that."""
+    if not is_native(p):
+        product = p * weights[:, None]
+        return product, product.sum(0)
+    values = p.contiguous().numpy()
+    out, sums = np.empty_like(values), np.zeros(values.shape[1], np.float32)
+    _weigh(values, weights.contiguous().numpy(), out, sums)
+    return torch.from_numpy(out), torch.from_numpy(sums)
 
 
 def mean(field: Tensor, bias: Tensor) -> Tensor:

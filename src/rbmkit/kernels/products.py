@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -10,6 +11,8 @@ from rbmkit.kernels.jit import is_native
 
 # Multiply-adds below which any set-up costs more than it saves.
 _MIN_WORK = 2_000_000
+# Up to here NumPy's BLAS stays on one thread. torch's wakes a second, at ten times the cost.
+_TINY_WORK = 2**18
 # Packing B is one pass over it, which too few rows of A cannot repay.
 _MIN_SPARSE_ROWS = 16
 _MAX_SPARSE_DENSITY = 0.3
@@ -22,6 +25,11 @@ _HAS_ONEDNN = (
 )
 _SETTINGS: Any = getattr(torch.backends.mkldnn, "matmul", None)
 _HAS_BFLOAT16 = _SETTINGS and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+@np.errstate(all="ignore")  # The trainer reports divergence itself.
+def _tiny_product(a: Any, b: Any) -> Any:
+    return a.dot(b)
 
 
 def _onednn_product(a: Tensor, b: Tensor, *, is_exact: bool) -> Tensor:
@@ -40,7 +48,12 @@ def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False, is_exact: bool =
     ``is_exact`` declines bfloat16 where the user has allowed it.
     """
     n_rows, depth = a.shape
-    if n_rows * depth * b.shape[1] < _MIN_WORK or not (is_native(a) and is_native(b)):
+    if not (is_native(a) and is_native(b)):
+        return a @ b
+    work = n_rows * depth * b.shape[1]
+    if work <= _TINY_WORK:
+        return torch.from_numpy(_tiny_product(a.numpy(), b.numpy()))
+    if work < _MIN_WORK:
         return a @ b
     if maybe_sparse and n_rows >= _MIN_SPARSE_ROWS:
         left, right = a.numpy(), b.numpy()

@@ -6,6 +6,7 @@ B is copied 64 columns at a time into an aligned panel that stays in cache, as B
 from typing import Any
 
 import numpy as np
+import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
@@ -23,6 +24,9 @@ from rbmkit.kernels.simd import (
 
 Matrix = NDArray[np.float32]
 _ROWS_SAMPLED = 8
+_BAND, _LEAST_A_BAND = 160, 12  # Rows of B, and nonzeros in a row of A.
+# A thread with this many rows of its own repays packing the whole of B for itself.
+_ROWS_A_PART = 256
 
 
 @serial
@@ -85,11 +89,16 @@ def _compress(a: Any, transposed: bool) -> Any:
 
 
 @helper
+def _aligned(size: int) -> Any:
+    storage = np.empty(size + 16, np.float32)
+    return storage[(-np.int64(storage.ctypes.data) % 64) // 4 :]
+
+
+@helper
 def _pack_panel(b: Any, transposed: bool, first: int) -> Any:
     """Columns first to first + 63 of B, flat and aligned. ``b`` holds B' if transposed."""
     depth = b.shape[1] if transposed else b.shape[0]
-    storage = np.empty(depth * LANES + 16, np.float32)
-    panel = storage[(-np.int64(storage.ctypes.data) % 64) // 4 :]
+    panel = _aligned(depth * LANES)
     if not transposed:
         for j in range(depth):
             store(panel, j * LANES, load(b, j * b.shape[1] + first))
@@ -110,24 +119,42 @@ def _multiply_panel(
     first = min(index * LANES, width - LANES)
     overlap = index * LANES - first
     panel = _pack_panel(b, transposed, first)
-    spill = np.empty(LANES, np.float32)
-    for i in range(len(out)):
-        total = zeros()
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            total = add_scaled(total, values[at], load(panel, columns[at] * LANES))
-        if overlap == 0:
-            store(out, i * width + first, total)
-        else:
-            store(spill, 0, total)
-            own, finished = out[i, first + overlap :], spill[overlap:]
-            for lane in range(len(own)):
-                own[lane] = finished[lane]
+    depth = b.shape[1] if transposed else b.shape[0]
+    totals, cursors = _aligned(len(out) * LANES), starts[:-1].astype(np.uint64)
+    # A band of the panel fits the first-level cache. It pays only if each row uses enough of it.
+    n_bands = max(1, min(-(-depth // _BAND), starts[-1] // (len(out) * _LEAST_A_BAND)))
+    for band in range(n_bands):
+        limit = depth * (band + 1) // n_bands
+        for i in range(len(out)):
+            total = load(totals, i * LANES) if band else zeros()
+            at, end = cursors[i], np.uint64(starts[i + 1])
+            while at < end and columns[at] < limit:
+                total = add_scaled(total, values[at], load(panel, columns[at] * LANES))
+                at += np.uint64(1)
+            cursors[i] = at
+            if band == n_bands - 1 and overlap == 0:
+                store(out, i * width + first, total)
+            else:
+                store(totals, i * LANES, total)
+    for i in range(len(out) if overlap else 0):
+        own, finished = out[i, first + overlap :], totals[i * LANES + overlap :]
+        for lane in range(len(own)):
+            own[lane] = finished[lane]
 
 
 @threaded
 def _multiply(starts: Any, columns: Any, values: Any, b: Any, transposed: bool, out: Any) -> None:
     for index in prange((out.shape[1] + LANES - 1) // LANES):
         _multiply_panel(starts, columns, values, b, transposed, np.int64(index), out)
+
+
+@threaded
+def _multiply_by_rows(a: Any, b: Any, transposed: bool, n_parts: int, out: Any) -> None:
+    for part in prange(n_parts):
+        own = slice(len(a) * np.int64(part) // n_parts, len(a) * (np.int64(part) + 1) // n_parts)
+        starts, columns, values = _compress_rows(a[own])
+        for index in range((out.shape[1] + LANES - 1) // LANES):
+            _multiply_panel(starts, columns, values, b, transposed, index, out[own])
 
 
 def row_major(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -145,6 +172,10 @@ def fits(a: Matrix, b: Matrix) -> bool:
 def sparse_product(a: Matrix, b: Matrix) -> Matrix:
     """A @ B for float32 matrices that ``fits`` accepts. It is right for any A, fast for sparse."""
     out = np.empty((a.shape[0], b.shape[1]), np.float32)
+    n_threads = torch.get_num_threads()
+    if a.flags.c_contiguous and n_threads > 1 and len(a) >= n_threads * _ROWS_A_PART:
+        _multiply_by_rows(a.size * b.shape[1] // 32, a, *row_major(b), n_threads, out)
+        return out
     starts, columns, values = _compress(*row_major(a))
     _multiply(len(values) * b.shape[1] // 4, starts, columns, values, *row_major(b), out)
     return out

@@ -7,6 +7,11 @@ from rbmkit.machine.layers.base import HiddenUnits
 from rbmkit.machine.signals import Field, Hidden, Parameters
 
 
+def _quadratic(v: Tensor) -> Tensor:
+    """-v²/2, in one pass."""
+    return v.new_zeros(()).addcmul(v, v, value=-0.5)
+
+
 class HiddenGroup:
     """Adds -v'W·value to the energy and, where ``phi`` is given, ½ (v²)'Φ·activity."""
 
@@ -29,7 +34,7 @@ class HiddenGroup:
         linear = self.coupling.up(v, self.weights, maybe_sparse=maybe_sparse)
         if self.phi is None:
             return Field(linear)
-        return Field(linear, self.coupling.up(v.square().mul_(-0.5), self.phi, maybe_sparse=False))
+        return Field(linear, self.coupling.up(_quadratic(v), self.phi, maybe_sparse=False))
 
     def down(self, hidden: Hidden) -> Field:
         linear = self.coupling.down(hidden.value, self.weights)
@@ -43,6 +48,6 @@ class HiddenGroup:
         gradient, weighted = self.units.gradient(field, activity, weights)
         gradient["weights"] = self.coupling.gradient(v, weighted.value, maybe_sparse=maybe_sparse)
         if self.phi is not None:
-            squares = v.square().mul_(-0.5)
+            squares = _quadratic(v)
             gradient["phi"] = self.coupling.gradient(squares, weighted.activity, maybe_sparse=False)
         return gradient

@@ -45,8 +45,8 @@ class BinaryHidden(HiddenUnits):
         return Hidden(h, h)
 
     def gradient(self, field: Field, activity: Tensor, weights: Tensor) -> HiddenGradient:
-        weighted = activity * weights.unsqueeze(1)
-        gradient = {"bias": weighted.sum(0)}
+        weighted, total = bernoulli.weighted(activity, weights)
+        gradient = {"bias": total}
         if self.gate.is_learned:
             gradient |= self.gate.gradient(self.drive(field), self.bias, weights)
         return HiddenGradient(gradient, Hidden(weighted, weighted))
