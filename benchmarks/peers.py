@@ -1,5 +1,6 @@
 """The peers' training updates and Gibbs sweeps, with their logging and scoring left out."""
 
+import importlib.util
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -21,10 +22,10 @@ def _learnergy(n_visible: int, n_hidden: int) -> torch.nn.Module | None:
 
 
 def _rbms(weights: np.ndarray, visible: np.ndarray, hidden: np.ndarray) -> Any:
-    try:
-        from rbms.bernoulli_bernoulli.classes import BBRBM
-    except ImportError:
+    if importlib.util.find_spec("rbms") is None:
         return None
+    from rbms.bernoulli_bernoulli.classes import BBRBM
+
     return BBRBM(*(torch.tensor(own, dtype=torch.float32) for own in (weights, visible, hidden)))
 
 

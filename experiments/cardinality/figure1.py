@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.cardinality.drawing import draw_pictures, label, save
 from experiments.cardinality.models import MODELS, make
 from experiments.cardinality.sweeps import TARGET, sweep
 from experiments.common import parser
+from experiments.drawing import draw_pictures, label, save
 from rbmkit.datasets import load_montreal
 from rbmkit.plot.style import DATA, MODEL, NEUTRAL
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from experiments.cardinality.drawing import draw_pictures, label, save
 from experiments.cardinality.models import MODELS, make
 from experiments.cardinality.papers import load_papers, penalty_sweep
 from experiments.cardinality.sweeps import TARGET, fitted, sparsity_measures
 from experiments.common import Results, parser
+from experiments.drawing import draw_pictures, label, save
 from rbmkit.data.patches import Whitening, normalise_contrast, sample_patches
 from rbmkit.datasets import load_cifar10
 from rbmkit.plot.style import DATA, MODEL, NEUTRAL

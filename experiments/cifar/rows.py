@@ -35,6 +35,12 @@ ROWS = {
     **{f"{name}-256": spike_slab(**options) for name, options in VARIANTS.items()},
     "ball-512": spike_slab(512),
     "ball-1024": spike_slab(1024),
+    "ball-4096-short": spike_slab(4096, n_iter=13),
+    "ball-activity-5-256": spike_slab(sparsity=0.05),
+    **{
+        f"gaussian-rbm-{n}": patches(RBM(n, sparsity=0.05, n_iter=25, random_state=0))
+        for n in (256, 1024)
+    },
     "kmeans-256": patches(TriangleKMeans(256, n_iter=10)),
     "random-patches-256": patches(RandomPatches(256, threshold=0.0)),
     "kmeans-1024": patches(TriangleKMeans(1024, n_iter=10)),

@@ -42,11 +42,12 @@ def resolve(arguments: dict[str, Any], machine: Machine, n_rows: float, seed: in
     given = arguments | {
         name: value for name, value in automatic.items() if is_auto(arguments[name])
     }
-    sparsity = given["sparsity"]
+    sparsity, n_iter = given["sparsity"], whole("n_iter", given["n_iter"], 0)
+    n_updates = n_iter * math.ceil(n_rows / given["batch_size"])
     return Settings(
         learning_rate=number("learning_rate", given["learning_rate"]),
         batch_size=whole("batch_size", given["batch_size"]),
-        n_iter=whole("n_iter", given["n_iter"], 0),
+        n_iter=n_iter,
         algorithm=choice("algorithm", given["algorithm"], ALGORITHMS),
         gibbs_steps=whole("gibbs_steps", given["gibbs_steps"]),
         n_chains=whole("n_chains", given["n_chains"]),
@@ -61,4 +62,6 @@ def resolve(arguments: dict[str, Any], machine: Machine, n_rows: float, seed: in
         early_stopping=flag("early_stopping", given["early_stopping"]),
         patience=whole("patience", given["patience"]),
         seed=seed,
+        # Left to travel further, Φ takes over from Λ and the slabs, and the features get worse.
+        phi_pace=min(1.0, _WANTED_UPDATES / max(1, n_updates)),
     )

@@ -23,7 +23,7 @@ class Optimizer:
 
     def __init__(self, machine: Machine, settings: Settings) -> None:
         self.machine, self.is_adam = machine, settings.optimizer == "adam"
-        self.momentum = settings.momentum
+        self.momentum, self._phi_pace = settings.momentum, settings.phi_pace
         self.slots = {
             name: ascent.Slot(parameter, torch.zeros_like(parameter), torch.zeros_like(parameter))
             for name, parameter in machine.parameters().items()
@@ -38,10 +38,11 @@ class Optimizer:
         if role not in ("weights", "zeta"):
             return rate
         group = self.machine.constraints[prefix].group
+        pace = self._phi_pace if role == "zeta" else 1.0
         if not self.is_adam:  # A shared filter's gradient sums over positions.
-            return rate / group.coupling.n_positions
+            return rate * pace / group.coupling.n_positions
         room = 1.0 if group.units.is_binary else min(1.0, _CROWDED / group.work_per_row)
-        return rate * (room if role == "zeta" else math.sqrt(room))
+        return rate * (min(room, pace) if role == "zeta" else math.sqrt(room))
 
     def step(
         self,

@@ -29,6 +29,7 @@ class Settings:
     early_stopping: bool = False
     patience: int = 5
     seed: int = 0
+    phi_pace: float = 1.0  # Slows Φ in a long run.
 
 
 def rate_factor(schedule: str, progress: float) -> float:

@@ -1,4 +1,4 @@
-"""What the two figures share."""
+"""What the papers' figures share."""
 
 import io
 from typing import Any
