@@ -164,6 +164,7 @@ def genomes(data: Path) -> tuple[Task, Candidates]:
     iterative = _named(
         _ridge,
         {"alpha": 300, "max_iter": 1, "n_nearest_features": 100},
+        {"alpha": 300, "max_iter": 3, "n_nearest_features": 100},
         {"alpha": 1000, "max_iter": 1},
         {"alpha": 3000, "max_iter": 1},
     )
@@ -176,7 +177,7 @@ def genomes(data: Path) -> tuple[Task, Candidates]:
         {"n_components": 64, "n_iter": 60, "weight_decay": 0.1},
     )
     return Task(*parts, sizes, {}), {"RBMImputer": ours} | _baselines(
-        sizes, [30, 100, 300], iterative
+        sizes, [100, 300, 600], iterative
     )
 
 

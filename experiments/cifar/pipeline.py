@@ -40,7 +40,7 @@ def _digest(value: object) -> str:
 
 
 def work_folder(name: str, encoder: PatchFeatures) -> Path:
-    """Where a row keeps its model. Changing any setting, even a default, changes the folder."""
+    """Where a row keeps its model. Other arguments get another folder; other code does not."""
     folder = WORK / "cifar" / f"{name}-{_digest(sorted(encoder.get_params().items()))}"
     folder.mkdir(parents=True, exist_ok=True)
     return folder

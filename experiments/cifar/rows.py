@@ -62,7 +62,6 @@ TRIALS = {
     "ss-rate-3e-3": spike_slab(n_iter=6, learning_rate=3e-3),
     "ss-activity-5": spike_slab(n_iter=6, sparsity=0.05),
     "ss-activity-3": spike_slab(n_iter=6, sparsity=0.03),
-    "ss-activity-5-long": spike_slab(n_iter=18, sparsity=0.05),
     "ss-activity-5-rate-5e-4": spike_slab(n_iter=6, sparsity=0.05, learning_rate=5e-4),
     "ss-k-12": spike_slab(n_iter=6, k=12, sparsity="auto"),
     "ss-cd": spike_slab(n_iter=6, algorithm="cd"),

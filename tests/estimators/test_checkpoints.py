@@ -131,6 +131,14 @@ def test_another_run_is_not_resumed(model, options, message, path):
     assert path.read_bytes() == before
 
 
+def test_two_rows_changing_places_is_other_data(path):
+    X = bits()
+    MODELS["rbm"]().fit(X, checkpoint=path)
+    X[[1, 2]] = X[[2, 1]]
+    with pytest.raises(ValueError, match="differs in data"):
+        MODELS["rbm"]().fit(X, checkpoint=path, resume=True)
+
+
 def test_a_model_that_went_on_by_chunks_is_not_resumed(path):
     MODELS["rbm"]().fit(bits()).partial_fit(bits()).save(path)
     with pytest.raises(ValueError, match="not a run of RBM"):

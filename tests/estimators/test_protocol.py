@@ -33,6 +33,7 @@ class AnyWidthConv(QuickLikelihood, ConvSpikeSlabRBM):
 
 
 SMALL = {"n_iter": 2, "n_chains": 4, "random_state": 0}
+# PatchFeatures is exempt as a whole: it takes images, and the checks feed only flat rows.
 ESTIMATORS = [
     RBM(3, **SMALL),
     CardinalityRBM(3, **SMALL),

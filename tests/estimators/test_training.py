@@ -127,6 +127,15 @@ def test_early_stopping_keeps_the_best_model():
     assert model.score(held) > unstopped + 1
 
 
+def test_a_callback_that_ends_the_run_leaves_the_best_model():
+    X, held = bits(30, noise=0.3), bits(200, seed=1, noise=0.3)
+    model = RBM(10, n_iter=400, learning_rate=0.05, weight_decay=0, n_chains=30, random_state=0)
+    model.set_params(early_stopping=True, patience=50, callback=lambda own: own.n_iter_ == 200)
+    scores = pd.DataFrame(model.fit(X, X_val=held).history_)["validation_log_likelihood"]
+    assert model.score(held) == pytest.approx(scores.max(), abs=1e-4)
+    assert scores.max() > scores.iloc[-1] + 0.5
+
+
 def test_early_stopping_holds_out_rows_that_count():
     weights = np.arange(100) < 10
     model = MODELS["rbm"](early_stopping=True).fit(bits(), sample_weight=weights)

@@ -15,6 +15,10 @@ from tests.machine.models import assert_near, both_precisions, models
 from tests.oracles.harmonium import Oracle, unroll
 
 
+def reconstruct(machine, v):
+    return machine.visible.mean(machine.down(machine.expectations(machine.up(v))))
+
+
 def test_the_oracle_integrates_slabs_as_quadrature_does():
     oracle, v = m.oracle_for("slab_lambda"), m.rows_for("slab_lambda", 1)
     for h in (0, 1):
@@ -90,7 +94,7 @@ def test_narrow_slabs_give_the_gaussian_rbm():
     v = m.rows_for("gaussian")
     gap = narrow.free_energy(v) - gaussian.free_energy(v)
     assert_near(gap, gap[0].expand_as(gap))
-    assert_near(narrow.reconstruct(v), gaussian.reconstruct(v))
+    assert_near(reconstruct(narrow, v), reconstruct(gaussian, v))
 
 
 @pytest.mark.parametrize("rule", ["ball", "phi_scalar", "phi_diagonal", "phi_l1"])
@@ -111,7 +115,7 @@ def test_the_convolutional_model_equals_its_unrolled_dense_model(rule, dtype):
     dense.load({name: p.detach() for name, p in (raw | unrolled).items()})
     v = torch.randn(6, 24, generator=torch.Generator().manual_seed(0)).to(dtype)
     assert_near(machine.free_energy(v), dense.free_energy(v.double()))
-    assert_near(machine.reconstruct(v), dense.reconstruct(v.double()))
+    assert_near(reconstruct(machine, v), reconstruct(dense, v.double()))
     assert_near(UnrolledSpikeSlab.of(machine).phi, oracle.phi)
 
     weights, fields = v.new_tensor([1, 2, -1, -0.5, -0.5, -1]), machine.up(v)

@@ -121,12 +121,13 @@ class BaseRBM(Features, Generation, Scoring, Inspection, Preparation):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Make one pass over a chunk of any size, at a constant learning rate.
 
-        The first chunk fixes each column's kind, labels and scale, so it should be typical.
+        The first chunk fixes each column's kind, labels and scale, so it should be typical. Between
+        chunks, only the rate, the batch size and the penalties can change.
         """
         if self.__sklearn_is_fitted__():
             rows = self._take_in(X, sample_weight)
         else:
-            self._state, rows, _ = self._start(X, sample_weight, None, None, may_hold_out=False)
+            self._state, rows, _ = self._start(X, sample_weight, None, None, is_chunk=True)
         fitted = self._fitted
         fitted.forget_derived()
         is_sound = Trainer(fitted.learner, fitted.progress, rows).run_epoch(lambda: 1.0)
@@ -142,7 +143,7 @@ class BaseRBM(Features, Generation, Scoring, Inspection, Preparation):
         seed = team.on_leader(lambda: arguments.seed_from(self.random_state))
         if saved is not None and not isinstance(self.random_state, Integral):
             seed = saved["signature"]["seed"]
-        fitted, rows, validation = self._start(X, sample_weight, X_val, seed, may_hold_out=True)
+        fitted, rows, validation = self._start(X, sample_weight, X_val, seed, is_chunk=False)
         fitted.signature = runs.signature(fitted, rows, validation)
         runs.check_agreement(fitted.signature, team)
         if saved is not None:

@@ -12,9 +12,6 @@ from rbmkit.estimators.arguments import dtype_name
 from rbmkit.estimators.fitted import Array, Model
 from rbmkit.machine.machine import side_by_side
 from rbmkit.machine.signals import Hidden
-from rbmkit.sampling.clamped import posterior
-
-_CLAMPED_SWEEPS = 30
 
 
 class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):  # type: ignore[misc]
@@ -68,11 +65,7 @@ class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):  # typ
         gappy = v.sum(1).isnan()
         if not gappy.any():
             return self._features(v)
-        precise = self._fitted.precise
-        rows, start = (
-            own.to(precise.visible.bias) for own in (v[gappy], self._fitted.moments.mean)
-        )
-        expected = posterior(precise, rows, start, _CLAMPED_SWEEPS, seed=0)
+        expected = self._fitted.posterior(v[gappy])
         features = self._features(v.nan_to_num(0.0))
         features[gappy] = self._features_of(Hidden(expected.value, expected.activity)).to(features)
         return features

@@ -22,11 +22,14 @@ from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import LogPartition
 from rbmkit.machine.build import converted
 from rbmkit.machine.machine import Machine
+from rbmkit.sampling.clamped import Posterior, posterior
 from rbmkit.sampling.path import Moments
 from rbmkit.training.learner import Learner
 from rbmkit.training.trainer import Progress, map_leaves
 
 Array = NDArray[Any]
+
+_CLAMPED_SWEEPS = 30
 
 
 @dataclass
@@ -80,6 +83,18 @@ class Fitted:
         )
         return (~v[:, real].isnan()).to(v) @ v.new_tensor(np.log(self.encoding.scale[real]))
 
+    def posterior(self, gappy: Tensor, n_sweeps: int = _CLAMPED_SWEEPS, seed: int = 0) -> Posterior:
+        """Expectations given the observed entries of each row, in float64."""
+        rows, start = (own.to(self.precise.visible.bias) for own in (gappy, self.moments.mean))
+        return posterior(self.precise, rows, start, n_sweeps, seed)
+
+    def filled(self, v: Tensor, n_sweeps: int = _CLAMPED_SWEEPS, seed: int = 0) -> Tensor:
+        """``v`` with each gap at its mean given the rest of its row."""
+        gappy = v.isnan().any(1)
+        if not gappy.any():
+            return v
+        return v.index_put((gappy,), self.posterior(v[gappy], n_sweeps, seed).visible.to(v))
+
     def forget_derived(self) -> None:
         """Call when the parameters have changed."""
         self._precise = self.log_partition = None
@@ -111,8 +126,8 @@ class Fitted:
             Progress(**state["progress"]),
             state["faults"],
             state["log_partition"] and LogPartition(**state["log_partition"]),
-            state.get("signature"),
-            state.get("mean_weight", 1.0),
+            state["signature"],
+            state["mean_weight"],
         )
 
     def detached(self) -> dict[str, Any]:

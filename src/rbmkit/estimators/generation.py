@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from rbmkit.data.cells import Selection
@@ -13,7 +12,7 @@ from rbmkit.estimators.fitted import Array, Model
 from rbmkit.exceptions import MixingWarning
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine, side_by_side
-from rbmkit.sampling.clamped import draw_missing, posterior
+from rbmkit.sampling.clamped import draw_missing
 from rbmkit.sampling.draw import draw
 from rbmkit.sampling.path import Path
 from rbmkit.training.monitor import spread_indices
@@ -111,7 +110,7 @@ class Generation(Model):
         fitted, n_steps, mean = self._fitted, whole("n_steps", n_steps), flag("mean", mean)
         if n_draws is None:
             seed = 0 if random_state is None else seed_from(random_state)
-            expected = partial(self._expected, n_sweeps=n_steps, seed=seed)
+            expected = partial(fitted.filled, n_sweeps=n_steps, seed=seed)
             return self._filled(X, fitted.precise, expected, snap=not mean)
         if mean:
             raise ValueError("Ask for either mean=True or n_draws, not both.")
@@ -139,11 +138,3 @@ class Generation(Model):
         if not v.isnan().any():
             return v
         return draw_missing(self._fitted.machine, v, self._fitted.moments.mean, n_sweeps, stream)
-
-    def _expected(self, v: Tensor, n_sweeps: int, seed: int) -> Tensor:
-        gappy = v.isnan().any(1)
-        if not gappy.any():
-            return v
-        start = self._fitted.moments.mean.to(v)
-        expected = posterior(self._fitted.precise, v[gappy], start, n_sweeps, seed)
-        return torch.index_put(v, (gappy,), expected.visible)

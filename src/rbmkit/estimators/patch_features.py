@@ -5,7 +5,7 @@ import itertools
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +19,7 @@ from torch import Tensor
 
 from rbmkit.data.images import check_images, image_at, image_name, white_level
 from rbmkit.data.patches import CONTRAST_FLOOR, Whitening, normalise_contrast, sample_patches
+from rbmkit.estimators.arguments import flag, whole
 from rbmkit.estimators.persistence import Savable, from_state, to_state
 from rbmkit.exceptions import DataWarning
 from rbmkit.kernels.patches import add_pooled, centred_patches
@@ -85,6 +86,10 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         integer ``random_state``, so that the same patches are drawn.
         """
         self._check_options()
+        if "sample_weight" in fit_params:
+            raise ValueError(
+                "PatchFeatures takes no sample_weight. Repeat an image to weigh it more."
+            )
         generator = check_random_state(self.random_state)
         patches, pixel_range = sample_patches(
             check_images(X),
@@ -148,11 +153,8 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
                 f"estimator must be a transformer, such as RBM(256): {self.estimator!r}"
             )
         for name in ("patch_size", "stride", "grid", "max_patches", "fit_stride"):
-            value, least = getattr(self, name), 2 if name in ("patch_size", "max_patches") else 1
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
-        if not isinstance(self.both_signs, bool | np.bool_):
-            raise ValueError(f"both_signs must be True or False, not {self.both_signs!r}.")
+            whole(name, getattr(self, name), 2 if name in ("patch_size", "max_patches") else 1)
+        flag("both_signs", self.both_signs)
         given: object = self.pixel_range
         if given != "auto" and not (isinstance(given, Real) and 0 < float(given) < math.inf):
             raise ValueError(f"pixel_range must be 'auto' or a positive number, not {given!r}.")

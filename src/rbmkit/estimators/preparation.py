@@ -58,7 +58,7 @@ class Preparation(Model):
         return build({"visible": visible, "hidden": hidden}, dtype, device)
 
     def _start(
-        self, X: Any, sample_weight: Any, X_val: Any, seed: int | None, *, may_hold_out: bool
+        self, X: Any, sample_weight: Any, X_val: Any, seed: int | None, *, is_chunk: bool
     ) -> tuple[Fitted, Rows, Rows | None]:
         """A new model at its starting point, with its training and validation rows."""
         seed = arguments.seed_from(self.random_state) if seed is None else seed
@@ -69,9 +69,11 @@ class Preparation(Model):
         mean_weight = rows.mean_weight
         if X_val is not None:
             validation = self._validation_rows(X_val, encoding, machine)
-        elif arguments.flag("early_stopping", self.early_stopping) and may_hold_out:
+        elif arguments.flag("early_stopping", self.early_stopping) and not is_chunk:
             rows, validation = self._hold_out(rows, seed)
         settings = self._settings(machine, len(rows), seed)
+        if is_chunk:  # n_iter plans nothing here.
+            settings = replace(settings, phi_pace=1.0)
         activity = defaults.initial_activity(settings, machine)
         mean, variance = (moment.to(**place) for moment in rows.moments())
         self._adapt_to(machine, rows)

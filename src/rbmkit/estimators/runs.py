@@ -17,7 +17,7 @@ from rbmkit.training.team import Team
 
 Signature = dict[str, Any]
 
-_SKETCHED_ROWS = 32
+_LEAST_SKETCHED_ROWS, _SKETCHED_CELLS = 32, 2**20
 _APPROXIMATE = ("data", "validation data", "radius")  # Sums round differently on other machines.
 
 
@@ -29,7 +29,8 @@ def _sketch(values: Any) -> float:
 
 def _sketch_rows(rows: Rows) -> list[float]:
     weights = 0.0 if rows.weights is None else rows.weights - 1
-    return [_sketch(rows.take(spread_indices(len(rows), _SKETCHED_ROWS))), _sketch(weights)]
+    n_rows = max(_LEAST_SKETCHED_ROWS, _SKETCHED_CELLS // rows.width)
+    return [_sketch(rows.take(spread_indices(len(rows), n_rows))), _sketch(weights)]
 
 
 def signature(fitted: Fitted, rows: Rows, validation: Rows | None) -> Signature:

@@ -19,6 +19,7 @@ _FIRST_STEPS, _MOST_STEPS = 250, 16_000
 _DEFAULT_WORK = 7e11  # Multiply-adds of upward passes in one direction.
 _WANTED_STDERR = 0.05
 _TOLERATED_GAP = 0.5
+_MOST_UNROLLED = 2**24  # Cells. The test of properness needs dense weights.
 
 
 @dataclass(frozen=True)
@@ -82,7 +83,10 @@ def annealed_log_partition(
     path: Path, chains: Tensor | None, n_chains: int, n_steps: int | None, stream: RandomStream
 ) -> LogPartition:
     machine = path.machine
-    is_proper = machine.radius is None or UnrolledSpikeSlab.of(machine).is_certainly_proper()
+    can_unroll = machine.visible.size * (machine.visible.size + machine.n_hidden) <= _MOST_UNROLLED
+    is_proper = machine.radius is None or (
+        can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
+    )
     for steps in [n_steps] if n_steps else _step_counts(machine, n_chains):
         up, start = annealing.forward(path, n_chains, steps, stream)
         # Training chains may hold modes that annealing never found, so they make the better check.

@@ -72,9 +72,9 @@ class SpikeSlabConstraint(Constraint):
 
     def pull_back(self, gradient: Parameters) -> Parameters:
         if self.rule in PHI_RULES:
-            with torch.enable_grad():
+            with torch.inference_mode(False), torch.enable_grad():
                 raw = [self.group.weights, self.units.log_alpha]
-                leaves = [tensor.detach().requires_grad_() for tensor in raw]
+                leaves = [tensor.clone().requires_grad_() for tensor in raw]
                 through_phi = torch.autograd.grad(self._floor(*leaves), leaves, gradient["phi"])
             gradient["weights"] += through_phi[0]
             gradient["log_alpha"] += through_phi[1]

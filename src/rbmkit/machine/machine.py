@@ -106,10 +106,6 @@ class Machine:
         """F(v) = -log Σ_h exp(-E(v, h))."""
         return self.visible_energy(v) - self.hidden_log_partition(self.up(v))
 
-    def reconstruct(self, v: Tensor) -> Tensor:
-        """The visible means given the hidden means."""
-        return self.visible.mean(self.down(self.expectations(self.up(v))))
-
     def accept(
         self, proposal: Tensor, v: Tensor, stream: RandomStream, beta: Tensor | None = None
     ) -> Tensor:

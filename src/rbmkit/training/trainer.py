@@ -111,9 +111,10 @@ class Trainer:
         except LostRankError:
             self._go_back()  # The lost rank took its chains with it.
             raise
-        if progress.best is not None and progress.epoch >= self.n_epochs:
+        if progress.best is not None:
             self._restore(progress.best)
-            progress.best = None
+            if progress.epoch >= self.n_epochs:
+                progress.best = None
 
     def run_epoch(self, factor: Callable[[], float]) -> bool:
         """Pass over the rows once. False means that it diverged and went back to a good state."""

@@ -4,6 +4,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.model_selection import cross_val_score
 
 from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, DeepBeliefClassifier, SpikeSlabRBM
 from rbmkit.estimators.deep_belief.modules import Dense
@@ -121,3 +122,8 @@ def test_layers_can_come_fitted():
 def test_what_cannot_be_stacked_is_refused(layers, error, message):
     with pytest.raises(error, match=message):
         DeepBeliefClassifier(layers).fit(X, Y)
+
+
+def test_fitted_layers_survive_cross_validation():
+    model = network(RBM(6, **QUICK, random_state=0).fit(X), pretrain=False, n_iter=2)
+    assert len(cross_val_score(model, X, Y, cv=2, error_score="raise")) == 2

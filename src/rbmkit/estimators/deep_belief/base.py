@@ -19,7 +19,7 @@ from rbmkit.estimators import persistence
 from rbmkit.estimators.arguments import flag, is_auto, number, seed_from, whole
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.deep_belief import modules, stacking
-from rbmkit.estimators.deep_belief.examples import Examples, Inputs, completed
+from rbmkit.estimators.deep_belief.examples import Examples, Inputs
 from rbmkit.estimators.deep_belief.steps import NamedLayers
 from rbmkit.estimators.deep_belief.tuning import Measure, Settings, Tuner
 from rbmkit.estimators.fitted import Array
@@ -200,6 +200,13 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
             weights = np.concatenate([weights, np.ones(unlabelled.n_rows)])
         return stacking.pretrained(layers, stacking.joined(table, unlabelled), weights, seed)
 
+    def __sklearn_clone__(self) -> Self:
+        """Under ``pretrain=False`` the fitted layers are the arguments, so a clone keeps them."""
+        twin: Self = super().__sklearn_clone__()
+        if self.pretrain is False:
+            twin.layers = copy.deepcopy(self.layers)
+        return twin
+
     @property
     def _first(self) -> BaseRBM:
         return next(iter(self.layers_.values()))
@@ -241,7 +248,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
         fitted, rows, start = self._first._fitted, self._rows(X), 0
         outputs = np.empty((len(rows), self._n_outputs))
         for v in rows.chunks(min(m._fitted.machine.rows_per_block for m in self.layers_.values())):
-            outputs[start : start + len(v)] = self._network(completed(fitted, v)).cpu().numpy()
+            outputs[start : start + len(v)] = self._network(fitted.filled(v)).cpu().numpy()
             start += len(v)
         return outputs
 

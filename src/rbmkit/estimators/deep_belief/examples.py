@@ -8,20 +8,7 @@ from torch import Tensor
 
 from rbmkit.data.rows import Rows
 from rbmkit.estimators.fitted import Fitted
-from rbmkit.sampling.clamped import posterior
 from rbmkit.training.monitor import spread_indices
-
-_CLAMPED_SWEEPS = 30
-
-
-def completed(fitted: Fitted, v: Tensor) -> Tensor:
-    """``v`` with each gap at its mean given the rest of its row, under the pretrained layer."""
-    gappy = v.sum(1).isnan()
-    if not gappy.any():
-        return v
-    precise = fitted.precise
-    rows, start = (own.to(precise.visible.bias) for own in (v[gappy], fitted.moments.mean))
-    return v.index_put((gappy,), posterior(precise, rows, start, _CLAMPED_SWEEPS, 0).visible.to(v))
 
 
 class Inputs:
@@ -32,7 +19,7 @@ class Inputs:
         self._fills: list[Tensor] = []
         for v in rows.chunks(self.rows_per_block) if rows.has_missing else ():
             gaps = v.isnan()
-            self._fills += completed(fitted, v)[gaps].split(gaps.sum(1).tolist())
+            self._fills += fitted.filled(v)[gaps].split(gaps.sum(1).tolist())
 
     def take(self, indices: Tensor) -> Tensor:
         v = self.rows.take(indices)

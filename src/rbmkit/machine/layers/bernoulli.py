@@ -35,7 +35,7 @@ class BinaryHidden(HiddenUnits):
     is_binary = True
 
     def drive(self, field: Field) -> Tensor:
-        return field.linear if field.quadratic is None else field.linear + field.quadratic
+        return field.linear
 
     def expected_value(self, field: Field, activity: Tensor) -> Tensor:
         return activity

@@ -1,0 +1,83 @@
+"""What the spike-and-slab estimators expose, and how fast their parts move."""
+
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import logsumexp
+from scipy.stats import multivariate_normal
+
+from rbmkit import ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit.exceptions import LikelihoodWarning
+from rbmkit.likelihood import partition
+from tests.estimators.examples import MODELS, reals
+
+pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+X = reals()
+
+
+@pytest.fixture(scope="module")
+def model():
+    return MODELS["spike-slab"](constraint="mixed", learning_rate=0.05, dtype="float64").fit(X)
+
+
+def test_the_attributes_give_the_spikes_logits(model):
+    centred = X - X.mean(0)
+    u = centred @ model.components_.T
+    logits = u**2 / (2 * model.alpha_) + model.mu_ * u - 0.5 * centred**2 @ model.phi_.T
+    expected = 1 / (1 + np.exp(-logits - model.intercept_hidden_))
+    np.testing.assert_allclose(model.transform(X), expected, atol=1e-8)
+
+
+def test_bayes_rule_turns_the_visible_distributions_into_the_features(model):
+    states = np.array(list(itertools.product([0, 1], repeat=5)))
+    given = np.array(
+        [multivariate_normal(*model.visible_distribution(h)).logpdf(X) for h in states]
+    )
+    p = model.transform(X)
+    posterior = states @ np.log(p).T + (1 - states) @ np.log1p(-p).T
+    # log P(h) = log P(h | x) + log p(x) - log p(x | h), whatever x is.
+    prior = posterior + model.score_samples(X) - given
+    assert np.ptp(prior, axis=1).max() < 1e-6
+    assert logsumexp(prior[:, 0]) == pytest.approx(0, abs=1e-6)
+
+
+def first_steps(model, rows):
+    """How far Adam's first update moves Φ at most: that is its rate."""
+    model.set_params(batch_size=len(rows), callback=lambda _: True, schedule="constant")
+    return float(model.fit(rows)._fitted.machine.groups[0].phi.max())
+
+
+def test_phi_slows_in_a_long_run_and_in_a_crowded_layer():
+    assert first_steps(SpikeSlabRBM(4, random_state=0, n_iter=10), X) == pytest.approx(
+        3e-4, rel=0.01
+    )
+    assert first_steps(SpikeSlabRBM(4, random_state=0, n_iter=100_000), X) == pytest.approx(
+        3e-5, rel=0.01
+    )
+    wide = np.random.default_rng(0).normal(size=(20, 800))
+    assert first_steps(SpikeSlabRBM(1000, n_chains=4, random_state=0), wide) == pytest.approx(
+        3e-4 / 4, rel=0.01
+    )
+
+
+def test_partial_fit_ignores_n_iter():
+    short, long = (MODELS["spike-slab"](n_iter=n).partial_fit(X).phi_ for n in (1, 10**6))
+    np.testing.assert_array_equal(short, long)
+
+
+def test_a_constraint_on_phi_trains_under_inference_mode():
+    with torch.inference_mode():
+        inside = MODELS["spike-slab"](constraint="phi_l1").fit(X).phi_
+    np.testing.assert_array_equal(inside, MODELS["spike-slab"](constraint="phi_l1").fit(X).phi_)
+
+
+def test_a_large_convolutional_model_is_not_unrolled(monkeypatch):
+    images = np.random.default_rng(0).normal(size=(3, 64, 64))
+    model = ConvSpikeSlabRBM(
+        2, filter_size=3, n_global=0, n_chains=2, n_iter=1, random_state=0
+    ).fit(images)
+    monkeypatch.delattr(partition, "UnrolledSpikeSlab")
+    with pytest.warns(LikelihoodWarning):
+        assert not model.log_partition(n_chains=2, n_steps=2).is_proper
