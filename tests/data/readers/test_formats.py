@@ -280,3 +280,18 @@ def test_documents_are_refused_for_a_model_of_measurements(tmp_path):
 
 def test_a_table_named_txt_is_a_table(tmp_path):
     assert values(source_of(tmp_path, MIXED.replace(",", "\t"), "a.txt")) == MIXED_VALUES
+
+
+def sheet_of(folder, **columns):
+    pd.DataFrame(columns, dtype=object).to_excel(folder / "a.xlsx", index=False)
+    return folder / "a.xlsx"
+
+
+def test_text_in_a_sheet_settles_other_text_and_never_stored_numbers(tmp_path):
+    path = sheet_of(tmp_path, mass=["7,5", "6,1"], pay=["78.529", "2.214"], rate=[1.234, 5.678])
+    expected = {"mass": [7.5, 6.1], "pay": [78529, 2214], "rate": [1.234, 5.678]}
+    assert values(load(path)) == values(load(path, decimal=",")) == expected
+    with pytest.raises(ValueError, match=r"may be 78529 or 78\.529"):
+        load(sheet_of(tmp_path, mass=[7.5, 6.1], pay=["78,529", "2,214"]))
+    with pytest.raises(ValueError, match="needs a decimal comma"):
+        load(sheet_of(tmp_path, mass=[7.5, 6.1], rate=[1.234, "5,6"]))

@@ -40,6 +40,8 @@ class Grid:
     # Columns that the file itself declares to be text, or labels of the rows.
     text: set[int] = field(default_factory=set)
     row_labels: set[int] = field(default_factory=set)
+    # In a sheet, each column's cells that are stored as fractions: their decimal mark is ours.
+    stored: dict[int, set[str]] = field(default_factory=dict)
 
     def place(self, row: int) -> str:
         return f"{'line' if self.delimiter else 'row'} {self.lines[row]}"

@@ -95,6 +95,11 @@ def for_model(
     found = _matches(expected.names, [names[position] for position in candidates])
     absent = [name for name, place in zip(expected.names, found, strict=True) if place is None]
     if absent and named:
+        if None not in _matches(absent, names):
+            raise ValueError(
+                f"the model needs the columns {listed(absent)}, which columns (--columns) or "
+                "drop (--drop) leaves out. Keep them."
+            )
         raise ValueError(
             f"the model needs the columns {listed(absent)}, but the file has "
             f"{listed([names[position] for position in candidates])}. Add them, even if empty."

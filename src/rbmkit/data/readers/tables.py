@@ -179,7 +179,9 @@ class _Table:
             values = self.grid.columns[position]
             style = NumberStyle(self.options.decimal or max(self.grid.marks, default="."))
             if self.is_spelled(position):
-                values, style = self.cells(position).as_numbers(self._file_marks(), self.log)
+                values, style = self.cells(position).as_numbers(
+                    self._file_marks(), self.log, for_model=self.expected is not None
+                )
             values = without_sentinels(values, self.options)
             if values.dtype.kind == "f" and np.isinf(values).any():
                 raise ValueError(
@@ -191,14 +193,13 @@ class _Table:
         return self._numbers[position]
 
     def _file_marks(self) -> set[str]:
-        """The decimal marks proven anywhere in a text file, which settle doubtful columns."""
+        """The decimal marks proven anywhere in the file's text, which settle doubtful columns."""
         if self._marks is None:
             self._marks = set(self.grid.marks)
-            for position in range(len(self.names) if self.grid.delimiter else 0):
+            has_text = self.grid.delimiter or self.grid.stored
+            for position in range(len(self.names) if has_text else 0):
                 if self.is_spelled(position) and position not in self.text:
-                    cells = self.cells(position)
-                    if not cells.words:
-                        self._marks |= numbers.proven_marks(cells.parsed.values())
+                    self._marks |= self.cells(position).written_marks
         return self._marks
 
 

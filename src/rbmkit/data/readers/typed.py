@@ -42,8 +42,13 @@ def read_xlsx(blob: Blob, options: ReadOptions, expected: Expected | None, log: 
     rows = (Row(line, [spell(value) for value in row]) for line, row in table.items())
     grid = grid_of((row for row in rows if any(map(str.strip, row.cells))), options, expected, log)
     width = len(grid.columns)
+    body = [table[line] for line in grid.lines]
+    grid.stored = {
+        column: {spell(row[column]) for row in body if isinstance(row[column], float)}
+        for column in range(width)
+    }
     grid.load_cells = lambda: pd.DataFrame(
-        [table[line][:width] for line in grid.lines], columns=grid.header, dtype=object
+        [row[:width] for row in body], columns=grid.header, dtype=object
     )
     return grid
 

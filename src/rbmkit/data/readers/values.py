@@ -30,6 +30,7 @@ class Cells:
 
     def __init__(self, grid: Grid, position: int, name: str, options: ReadOptions) -> None:
         self.grid, self.name, self.options = grid, name, options
+        self.stored = grid.stored.get(position, set())
         codes, raw = pd.factorize(grid.columns[position])
         spelled = [tidy(unescape(cell) if grid.delimiter else cell) for cell in map(str, raw)]
         merged, distinct = pd.factorize(np.array(spelled, dtype=object))
@@ -43,11 +44,18 @@ class Cells:
         """The cells that are numbers."""
         mark = self.options.decimal
         found = {cell: numbers.parse(cell) for cell in self.filled}
+        ours = mark or "."
         return {
-            cell: number
+            cell: Number({ours: number.values[ours]}) if cell in self.stored else number
             for cell, number in found.items()
             if number is not None and (mark is None or mark in number.values)
         }
+
+    @property
+    def written_marks(self) -> set[str]:
+        """The decimal marks that the file's author is proven to use."""
+        written = (number for cell, number in self.parsed.items() if cell not in self.stored)
+        return set() if self.words else numbers.proven_marks(written)
 
     @cached_property
     def words(self) -> list[str]:
@@ -88,10 +96,18 @@ class Cells:
         column = values[self.codes]
         return column if column.isna().any() else column.to_numpy(dtype=bool)
 
-    def as_numbers(self, file_marks: set[str], log: Log) -> tuple[NDArray[Any], NumberStyle]:
+    def as_numbers(
+        self, file_marks: set[str], log: Log, *, for_model: bool
+    ) -> tuple[NDArray[Any], NumberStyle]:
         if self.words:
             word = self.words[0]
             line = int(self.grid.lines[self.row_of(word)])
+            if for_model:  # Which has fixed the column's kind, so `text` would not help.
+                raise ValueError(
+                    f"{self.where(word)} is not a number, but the model was fitted on numbers "
+                    f"there. Mend it, or pass {hint('missing', [word])} for a gap, or "
+                    f"{hint('skip', [line])} to pass over the row."
+                )
             raise ValueError(
                 f"{self.where(word)} is not a number, unlike the rest. Mend it, or pass "
                 f"{hint('missing', [word])} for a gap, {hint('skip', [line])} to pass over the "
