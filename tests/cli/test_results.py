@@ -153,3 +153,32 @@ def test_outputs_are_checked_before_the_work(refusal, monkeypatch, line, message
     for method in ("sample", "impute", "log_partition", "transform"):
         monkeypatch.setattr(rbmkit.RBM, method, lambda *_, **__: pytest.fail("Too late."))
     assert message in refusal(line)
+
+
+def test_whole_numbers_with_gaps_are_sampled_without_a_point(run):
+    Path("a.csv").write_text("sick,age,mass\n1,30,2.5\n0,,3.0\n,41,4.5\n1,57,1.0\n")
+    run("fit a.csv -o a.rbm --hidden 2 --epochs 1")
+    assert [t.kind for t in run("sample a.rbm -n 5 --steps 2").table.dtypes] == ["i", "i", "f"]
+    assert {t.kind for t in run("sample a.rbm -n 5 --steps 2 --mean").table.dtypes} == {"f"}
+    assert "Wrote 1 row to" in run("sample a.rbm -n 1 --steps 2 -o b.csv").err
+
+
+def test_the_dates_of_a_sheet_gain_no_time_of_day(run):
+    table = pd.read_csv("people.csv")
+    table["day"] = pd.date_range("2024-01-05", periods=len(table))
+    table["moment"] = pd.date_range("2024-01-05", periods=len(table), freq="h")
+    table.to_excel("dated.xlsx", index=False)
+    first = run("impute people.rbm dated.xlsx --steps 2").out.splitlines()[1]
+    assert first.endswith(",2024-01-05,2024-01-05 00:00:00")
+
+
+def test_a_column_that_does_not_suit_the_model_is_refused_for_the_true_reason(refusal):
+    assert "--drop leaves out" in refusal("transform people.rbm people.csv --drop mass")
+    pd.read_csv("people.csv").assign(mass="heavy").to_csv("words.csv", index=False)
+    message = refusal("transform people.rbm words.csv")
+    assert "fitted on numbers" in message
+    assert "--text" not in message
+
+
+def test_rows_are_counted_from_one(refusal):
+    assert "at data row 4." in refusal("fit people.csv -o m.rbm --weights mass")

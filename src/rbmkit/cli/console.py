@@ -23,6 +23,7 @@ _PYTHON_VALUE = r"""\[[^\]]*\]|'[^']*'|"[^"]*"|\w+"""
 _TERMS = re.compile(
     rf"\b\w+(?:=(?:{_PYTHON_VALUE}))? \((?P<hint>--[\w-]+(?: \"[^\"]*\"| [^\s)]+)?)\)"
     r"|(?<!\w)'[^']*'"
+    r"|(?<= at )row (?P<row>\d+)"
     r"""|(?<![\w./-])(?P<name>\w+)(?:=["']?(?P<value>\w+(?:[.:]\d+)?)["']?|(?![\w/]|\.\w))"""
 )
 
@@ -32,6 +33,8 @@ def in_flags(message: str) -> str:
 
     def translated(found: re.Match[str]) -> str:
         name, value = found["name"], found["value"]
+        if found["row"]:  # Python counts from 0, and a person with a file open from 1.
+            return f"data row {int(found['row']) + 1}"
         if found["hint"]:
             is_bare = "=" in found[0] and " " not in found["hint"] and '"' in found[0]
             return found["hint"] + (" " + found[0].split('"')[1] if is_bare else "")
@@ -48,6 +51,10 @@ def in_flags(message: str) -> str:
 def printable(text: str) -> str:
     """Spells out control characters, which a label in a file could use to drive the terminal."""
     return re.sub(r"[\0-\t\x0b-\x1f\x7f-\x9f]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
 
 
 def note(line: str) -> None:

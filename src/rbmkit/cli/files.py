@@ -121,4 +121,4 @@ def check_output(output: Path | None, *inputs: Path, numeric: bool = False) -> N
 def write(result: Any, output: Path | None, *, escape_formulas: bool) -> None:
     writers.write(result, output, escape_formulas=escape_formulas)
     if output is not None:
-        console.note(f"Wrote {result.shape[0]:,} rows to {output}.")
+        console.note(f"Wrote {console.counted(result.shape[0], 'row')} to {output}.")

@@ -60,7 +60,8 @@ def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
     elif extras.training.visible:
         rbm.set_params(visible=extras.training.visible_for(data))
     _, encoding, _ = rbm._design(data, weights)
-    console.note(f"Read {data.shape[0]:,} rows of {data.shape[1]:,} columns:")
+    size = map(console.counted, data.shape, ("row", "column"))
+    console.note(f"Read {' of '.join(size)}:")
     for line in encoding.describe():
         console.note(f"  {line}")
     arguments = {"sample_weight": weights}

@@ -55,7 +55,8 @@ def impute(
     filled = fitted._flat(filled, fitted._fitted.machine)
     write_filled(source, filled, output, escape_formulas=escape_formulas)
     n_filled = _count_gaps(source.data) - _count_gaps(filled)
-    console.note(f"Filled {n_filled:,} gaps" + (f" and wrote {output}." if output else "."))
+    ending = f" and wrote {output}." if output else "."
+    console.note(f"Filled {console.counted(n_filled, 'gap')}{ending}")
 
 
 def _count_gaps(data: Any) -> int:

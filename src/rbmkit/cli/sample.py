@@ -1,6 +1,6 @@
 """rbmkit sample"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -36,4 +36,15 @@ def sample(
     rows = fitted.sample(
         n_samples, method=method, n_steps=steps or "auto", mean=mean, random_state=seed
     )
+    if not mean and hasattr(rows, "dtypes"):
+        rows = _with_integers(rows, fitted._fitted.encoding)
     files.write(rows, output, escape_formulas=escape_formulas)
+
+
+def _with_integers(rows: Any, encoding: Any) -> Any:
+    """A gap in training made floats of a column of whole numbers, which would be written 1.0."""
+    columns = encoding.to_state()
+    is_whole = columns["is_whole"] | [kind != "gaussian" for kind in encoding.kinds]
+    floats = rows.loc[:, is_whole & ~columns["is_grey"]].select_dtypes("float")
+    is_exact = ((floats % 1 == 0) & (floats.abs() < 2**53)).all()
+    return rows.astype(dict.fromkeys(floats.columns[is_exact], "int64"))

@@ -101,6 +101,8 @@ def write_filled(
     names = [str(name) for name in cells] if original.has_header else default_names(len(columns))
     if original.delimiter:
         columns, names = [column.map(unescape) for column in columns], list(map(unescape, names))
+    elif as_text:
+        columns = list(map(_without_midnights, columns))
     for index, (position, style) in enumerate(
         zip(original.positions, original.styles, strict=True)
     ):
@@ -118,6 +120,17 @@ def write_filled(
     delimiter = ";" if original.delimiter == ";" and suffix == ".csv" else None
     header = original.has_header or path is None
     _write(table, path, escape_formulas=escape_formulas, delimiter=delimiter, header=header)
+
+
+def _without_midnights(column: pd.Series) -> pd.Series:
+    """A sheet stores a date as its midnight, which is no part of what the user wrote."""
+    if column.dtype != object:
+        return column
+    moments = {cell for cell in column if type(cell) is datetime.datetime}
+    if not moments or any(cell.tzinfo or cell.time() != datetime.time() for cell in moments):
+        return column
+    cells = [cell.date() if type(cell) is datetime.datetime else cell for cell in column]
+    return pd.Series(cells, column.index, dtype=object)
 
 
 def _suffix(path: Target) -> str:
