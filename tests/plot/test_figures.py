@@ -106,3 +106,10 @@ def test_the_wrong_model_is_named(fitted):
         plot.filters(fitted[0])
     with pytest.raises(TypeError, match="not for a RBMImputer"):
         plot.learning_curves(RBMImputer(RBM()))
+
+
+def test_units_of_like_activity_are_not_drawn_as_hairlines():
+    model = RBM.from_parameters(np.zeros((2, 4)), np.zeros(4), [0, 0.01])
+    axes = plot.sparsity(model, np.eye(4)).axes[0]
+    edges = axes.patches[0].get_data().edges
+    assert edges[1] - edges[0] > np.ptp(axes.get_xlim()) / 40

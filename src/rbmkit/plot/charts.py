@@ -43,14 +43,16 @@ def learning_panels(history: History) -> list[Panel]:
     ] or [Panel("Learning curves", partial(say, message="No epoch of training is recorded."))]
 
 
-def draw_histograms(series: list[tuple[str, Array, str]], quantity: str, axes: Axes) -> None:
+def draw_histograms(
+    series: list[tuple[str, Array, str]], quantity: str, axes: Axes, *, from_zero: bool = False
+) -> None:
     """The shares of each (label, values, colour) in common bins."""
     series = [(label, own[np.isfinite(own)], colour) for label, own, colour in series]
     pooled = np.concatenate([own for _, own, _ in series]).astype(np.float64)
     if not len(pooled):
         say(axes, "Too few values to show.")
         return
-    low, high = pooled.min(), pooled.max()
+    low, high = pooled.min(initial=0 if from_zero else np.inf), pooled.max()
     if np.allclose(pooled, pooled.round(), rtol=0, atol=1e-3):
         # Bins that held unequal numbers of whole values would draw a comb.
         step = np.ceil((high - low + 1) / _N_BINS)
@@ -71,9 +73,8 @@ def draw_histograms(series: list[tuple[str, Array, str]], quantity: str, axes: A
 def _draw_activity(
     values: Array, target: float | None, quantity: str, counted: str, axes: Axes
 ) -> None:
-    draw_histograms([("", values, DATA)], quantity, axes)
+    draw_histograms([("", values, DATA)], quantity, axes, from_zero=True)
     axes.set_ylabel(f"share of {counted}")
-    axes.set_xlim(left=min(0, axes.get_xlim()[0]))
     if target is not None:
         axes.axvline(target, color=MODEL, linestyle="--", label="target")
         legend(axes)
