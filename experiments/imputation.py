@@ -168,13 +168,11 @@ def genomes(data: Path) -> tuple[Task, Candidates]:
         {"alpha": 1000, "max_iter": 1},
         {"alpha": 3000, "max_iter": 1},
     )
+    careful = {"n_iter": 100, "learning_rate": 1e-3, "weight_decay": 0.04, "n_steps": 150}
     ours = _named(
         partial(_rbm, sizes),
-        {"n_components": 32, "n_iter": 100},
-        {"n_components": 128, "n_iter": 100},
-        {"n_components": 64, "n_iter": 60, "weight_decay": 0.01},
-        {"n_components": 64, "n_iter": 60, "weight_decay": 0.03},
-        {"n_components": 64, "n_iter": 60, "weight_decay": 0.1},
+        {"n_components": 64, "algorithm": "cd", **careful},
+        {"n_components": 64, "algorithm": "pt", "n_chains": 30, **careful},
     )
     return Task(*parts, sizes, {}), {"RBMImputer": ours} | _baselines(
         sizes, [100, 300, 600], iterative

@@ -6,6 +6,7 @@ from scipy import sparse
 from rbmkit.data import cells
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
+from rbmkit.exceptions import DataWarning
 
 NAN = np.nan
 
@@ -142,3 +143,9 @@ def test_groups_share_a_scale_but_not_a_mean():
     shared = np.sqrt(X[:, [0, 2]].var(0).mean())
     np.testing.assert_allclose(encoding.scale, [shared, X[:, 1].std(), shared])
     np.testing.assert_allclose(encoding.shift, X.mean(0))
+
+
+def test_a_column_of_identifiers_gets_a_warning():
+    frame = pd.DataFrame({"id": [f"p{i}" for i in range(40)], "x": np.arange(40.0)})
+    with pytest.warns(DataWarning, match="its own value in column 'id'"):
+        Encoding.fit(as_table(frame))

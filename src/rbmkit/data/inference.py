@@ -1,5 +1,6 @@
 """Decide from the data what kind of unit each column gets, and on what scale."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -11,8 +12,10 @@ from rbmkit.data.columns import BERNOULLI, CATEGORICAL, GAUSSIAN, KINDS, Columns
 from rbmkit.data.labels import collect_labels, declared_categories, plain_label
 from rbmkit.data.summary import Moments, Ranges
 from rbmkit.data.table import Table
+from rbmkit.exceptions import DataWarning
 
 _AUTO = len(KINDS)
+_MANY_LABELS = 25  # More than an alphabet of amino acids.
 # Numbers that all lie below the faintest 8-bit grey are small measurements, not a black image.
 _FAINTEST_GREY = 1 / 256
 
@@ -85,6 +88,13 @@ def _type_labels(
             raise ValueError(
                 f"A Bernoulli unit needs two labels, but {column_title(table.names, column)} has "
                 f'{len(labels)}. Use visible="categorical" for it.'
+            )
+        if asked[column] == _AUTO and len(labels) > max(_MANY_LABELS, 0.9 * table.n_rows):
+            warnings.warn(
+                f"Nearly every row has its own value in {column_title(table.names, column)}, as "
+                "with an identifier or a date. Drop it: a model can only memorise it.",
+                DataWarning,
+                stacklevel=2,
             )
         is_pair = asked[column] == _AUTO and is_mixed and len(labels) == 2
         columns.kind[column] = BERNOULLI if is_pair or asked[column] == BERNOULLI else CATEGORICAL

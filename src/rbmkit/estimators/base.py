@@ -35,7 +35,8 @@ class BaseRBM(Features, Generation, Scoring, Inspection, Preparation):
 
     Parameters
     ----------
-    learning_rate : the step size. ``"auto"`` falls as the model grows.
+    learning_rate : the step size. ``"auto"`` falls as the model grows, and
+        starts again lower if the chains freeze.
     batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 10,000 updates.
     algorithm : ``"pcd"`` keeps ``n_chains`` persistent chains; ``"cd"`` restarts them at each
         batch; ``"pt"`` tempers each of them over ``n_temperatures`` rungs.

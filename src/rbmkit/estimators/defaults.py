@@ -11,7 +11,7 @@ from rbmkit.training.settings import ALGORITHMS, OPTIMIZERS, SCHEDULES, Settings
 _WANTED_UPDATES = 10_000
 _MOST_EPOCHS = 500
 _SMALL_MODEL = 20_000  # Weights below which a sweep costs next to nothing.
-_WIDE_LAYER = 200
+_RESTARTS = 3
 
 
 def _automatic(arguments: dict[str, Any], machine: Machine, n_rows: float) -> dict[str, Any]:
@@ -29,12 +29,6 @@ def _automatic(arguments: dict[str, Any], machine: Machine, n_rows: float) -> di
         "n_iter": min(math.ceil(_WANTED_UPDATES / n_batches), _MOST_EPOCHS),
         "gibbs_steps": 5 if is_small and arguments["algorithm"] == "pcd" and n_rows > 200 else 1,
     }
-
-
-def initial_activity(settings: Settings, machine: Machine) -> float:
-    """The hidden means to start from. A wide layer that starts sparse learns faster."""
-    is_wide = machine.n_hidden >= _WIDE_LAYER and settings.algorithm != "cd"
-    return settings.sparsity or (0.1 if is_wide else 0.5)
 
 
 def resolve(arguments: dict[str, Any], machine: Machine, n_rows: float, seed: int) -> Settings:
@@ -64,4 +58,5 @@ def resolve(arguments: dict[str, Any], machine: Machine, n_rows: float, seed: in
         seed=seed,
         # Left to travel further, Φ takes over from Λ and the slabs, and the features get worse.
         phi_pace=min(1.0, _WANTED_UPDATES / max(1, n_updates)),
+        n_restarts=_RESTARTS * is_auto(arguments["learning_rate"]),
     )

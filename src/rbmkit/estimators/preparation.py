@@ -73,8 +73,8 @@ class Preparation(Model):
             rows, validation = self._hold_out(rows, seed)
         settings = self._settings(machine, len(rows), seed)
         if is_chunk:  # n_iter plans nothing here.
-            settings = replace(settings, phi_pace=1.0)
-        activity = defaults.initial_activity(settings, machine)
+            settings = replace(settings, phi_pace=1.0, n_restarts=0)
+        activity = settings.initial_activity(machine.n_hidden)
         mean, variance = (moment.to(**place) for moment in rows.moments())
         self._adapt_to(machine, rows)
         initialise(
@@ -115,7 +115,9 @@ class Preparation(Model):
         n_rows = seen.n_rows + len(rows)
         new = self._settings(fitted.machine, n_rows, learner.settings.seed)
         self._adapt_to(fitted.machine, rows)
-        learner.settings = replace(learner.settings, **{k: getattr(new, k) for k in _ADJUSTABLE})
+        learner.settings = replace(
+            learner.settings, n_restarts=0, **{k: getattr(new, k) for k in _ADJUSTABLE}
+        )
         # Weights count against those of every row so far, not only against their own chunk's.
         fitted.mean_weight += (rows.mean_weight - fitted.mean_weight) * (len(rows) / n_rows)
         importance = rows.mean_weight / fitted.mean_weight

@@ -9,6 +9,7 @@ from torch import Tensor
 from rbmkit.data.rows import Rows
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import side_by_side
+from rbmkit.machine.unrolled import has_slabs
 from rbmkit.sampling.mixing import persistence
 from rbmkit.training import monitor
 from rbmkit.training.learner import Learner
@@ -80,6 +81,26 @@ def _stuck_chains(learner: Learner) -> Iterator[str]:
         )
 
 
+def has_run_away(learner: Learner, rows: Rows) -> bool:
+    """Whether the data is certain to be far less likely than under independent columns.
+
+    Chains frozen in modes of the wrong weights give a gradient that never ends, and one mode then
+    takes all the mass. No state has a density above a known peak, so the state of least free
+    energy bounds log Z from below.
+    """
+    machine, moments = learner.machine, learner.moments
+    if has_slabs(machine) or learner.settings.algorithm == "cd":
+        return False
+    v = monitor.probe(learner, rows, 100)
+    energies = machine.free_energy(torch.cat((v, learner.phase.chains)))
+    precision = machine.visible.precision()
+    peak = 0.0 if precision is None else 0.5 * (precision[precision > 0] / math.tau).log().sum()
+    at_most = peak + energies.min() - energies[: len(v)].mean()
+    independent = machine.visible.matched(moments.mean, moments.variance, moments.n_rows)
+    baseline = independent.log_marginal(v).mean()
+    return bool(at_most < baseline - 0.25 * baseline.abs() - 10)
+
+
 def _overfitting(learner: Learner, rows: Rows, validation: Rows) -> Iterator[str]:
     (seen, seen_weights), (held, held_weights) = (
         monitor.rough_free_energies(learner, own) for own in (rows, validation)
@@ -101,4 +122,9 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
     blocks = monitor.probes(learner, rows, n_rows)
     activity = torch.cat([side_by_side(machine.activities(machine.up(v))) for v in blocks])
     faults = [*activity_faults(activity, learner.settings.sparsity), *_stuck_chains(learner)]
+    if has_run_away(learner, rows):
+        faults.append(
+            "The chains froze, and the model has put nearly all its mass in one mode: it is worse "
+            'than independent columns. Lower learning_rate tenfold, or use algorithm="pt".'
+        )
     return faults if validation is None else [*faults, *_overfitting(learner, rows, validation)]

@@ -1,13 +1,13 @@
 """One update of a machine, and all the state that the next one depends on."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.build import build
+from rbmkit.machine.build import build, initialise
 from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Parameters
 from rbmkit.sampling.clamped import draw_missing
@@ -78,6 +78,17 @@ class Learner:
     def update(self, batch: Tensor, rate: float, weights: Tensor | None = None) -> None:
         """Learn from complete rows. ``weights`` have mean 1 over the whole data."""
         self.apply(*self.gradient(batch, weights), rate)
+
+    def start_again(self) -> None:
+        """Forget all that was learned, and use up a restart to go on at a fifth of the rate."""
+        machine, moments, old = self.machine, self.moments, self.settings
+        self.settings = replace(
+            old, learning_rate=old.learning_rate / 5, n_restarts=old.n_restarts - 1
+        )
+        activity = old.initial_activity(machine.n_hidden)
+        initialise(machine, (moments.mean, moments.variance), moments.n_rows, activity, self.stream)
+        moments.activity.fill_(activity)
+        self.restore(Learner(machine, self.settings, moments).state())
 
     def state(self) -> dict[str, Any]:
         """Everything that an update changes. The tensors are the live ones."""

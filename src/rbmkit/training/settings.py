@@ -6,11 +6,12 @@ from dataclasses import dataclass
 ALGORITHMS = ("pcd", "cd", "pt")
 OPTIMIZERS = ("adam", "sgd")
 SCHEDULES = ("linear", "cosine", "constant")
+_WIDE_LAYER = 200
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is the estimator argument of the same name."""
+    """Each field up to ``seed`` is the estimator argument of the same name."""
 
     learning_rate: float
     batch_size: int
@@ -30,6 +31,12 @@ class Settings:
     patience: int = 5
     seed: int = 0
     phi_pace: float = 1.0  # Slows Φ in a long run.
+    n_restarts: int = 0  # How often a run whose chains freeze may start again at a lower rate.
+
+    def initial_activity(self, n_hidden: int) -> float:
+        """The hidden means to start from. A wide layer that starts sparse learns faster."""
+        is_wide = n_hidden >= _WIDE_LAYER and self.algorithm != "cd"
+        return self.sparsity or (0.1 if is_wide else 0.5)
 
 
 def rate_factor(schedule: str, progress: float) -> float:

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from rbmkit.data.rows import Rows
-from rbmkit.training import monitor
+from rbmkit.training import health, monitor
 from rbmkit.training.learner import Learner
-from rbmkit.training.settings import rate_factor
+from rbmkit.training.settings import Settings, rate_factor
 from rbmkit.training.share import Part, Whole
 from rbmkit.training.team import LostRankError, Team
 
@@ -60,15 +60,19 @@ class Trainer:
         offset: monitor.Offset | None = None,
         team: Team | None = None,
     ) -> None:
-        self.learner, self.progress, self.settings = learner, progress, learner.settings
+        self.learner, self.progress = learner, progress
         self.rows, self.validation = rows, validation
         self.offset, self.team = offset, team or Team()
         self.observers: list[Callable[[], None]] = []
-        self.n_batches = math.ceil(len(rows) / self.settings.batch_size)
+        self.n_batches = math.ceil(len(rows) / learner.settings.batch_size)
         is_alone = self.team.size == 1
         self._share = Whole(learner, rows) if is_alone else Part(learner, rows, self.team)
         self._share.deal()
         self._last_good: tuple[dict[str, Any], Progress] | None = None
+
+    @property
+    def settings(self) -> Settings:
+        return self.learner.settings
 
     @property
     def n_epochs(self) -> int:
@@ -102,7 +106,11 @@ class Trainer:
         """Train from wherever ``progress`` stands, asking ``should_stop`` after each epoch."""
         progress = self.progress
         try:
-            while progress.epoch < self.n_epochs and self.run_epoch(self._rate_factor):
+            while progress.epoch < self.n_epochs:
+                if not self.run_epoch(self._rate_factor):
+                    if progress.has_diverged:
+                        break
+                    continue
                 if self.validation is not None:
                     self._validate(self.validation)
                 self._notify()
@@ -117,7 +125,7 @@ class Trainer:
                 progress.best = None
 
     def run_epoch(self, factor: Callable[[], float]) -> bool:
-        """Pass over the rows once. False means that it diverged and went back to a good state."""
+        """Pass over the rows once. False means that it diverged and went back, or started again."""
         learner, progress = self.learner, self.progress
         progress.has_diverged = False
         self._remember()
@@ -137,6 +145,8 @@ class Trainer:
                 self._go_back()
                 progress.has_diverged = True
                 return False
+            if learner.n_updates % _UPDATES_A_CHECK == 0 and self._start_again_if_frozen():
+                return False
             if not is_last:
                 if is_checked:
                     self._remember()
@@ -144,6 +154,17 @@ class Trainer:
         progress.epoch, progress.batch = progress.epoch + 1, 0
         entry = {"epoch": progress.epoch, "updates": learner.n_updates, "learning_rate": rate}
         progress.history.append(entry | monitor.quick_measures(learner, self.rows))
+        return True
+
+    def _start_again_if_frozen(self) -> bool:
+        learner = self.learner
+        if not (
+            self.settings.n_restarts and self.team.any(health.has_run_away(learner, self.rows))
+        ):
+            return False
+        learner.start_again()
+        self._share.deal()
+        vars(self.progress).update(vars(Progress()))
         return True
 
     def is_sound(self) -> bool:

@@ -1,0 +1,44 @@
+"""Two far-apart clusters of unequal size freeze persistent chains."""
+
+import numpy as np
+import pytest
+
+from rbmkit import RBM
+from rbmkit.exceptions import TrainingWarning
+from rbmkit.training import health
+from tests.estimators.examples import bits, saved_bytes
+
+generator = np.random.default_rng(0)
+X = (np.arange(500) % 4 == 0)[:, None] ^ (generator.random((500, 150)) < 0.25)
+OPTIONS = {"n_iter": 120, "gibbs_steps": 1, "n_chains": 20, "random_state": 0}
+
+
+def test_a_given_rate_is_kept_and_warned_of():
+    with pytest.warns(TrainingWarning) as caught:
+        model = RBM(12, learning_rate=0.01, **OPTIONS).fit(X)
+    assert any("chains froze" in str(item.message) for item in caught)
+    assert model.learning_rate_ == 0.01
+    assert model.score(X) < -150 * np.log(2)
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_the_automatic_rate_starts_again_lower_and_resumes_across_that(tmp_path):
+    model = RBM(12, **OPTIONS).fit(X)
+    assert model.learning_rate_ < 0.01
+    assert [entry["epoch"] for entry in model.history_] == list(range(1, 121))
+    assert model.score(X) > -150 * np.log(2)
+    model._fitted.forget_derived()
+    for stop_at in (10, 110):
+        path = tmp_path / f"{stop_at}.rbm"
+        RBM(12, callback=lambda own, n=stop_at: own.n_iter_ == n, **OPTIONS).fit(X, checkpoint=path)
+        resumed = RBM(12, **OPTIONS).fit(X, checkpoint=path, resume=True)
+        assert saved_bytes(resumed, tmp_path) == saved_bytes(model, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "rows", [bits(), 50 * bits() + generator.normal(size=(100, 12)), np.eye(100)]
+)
+def test_a_model_near_independent_columns_has_not_run_away(rows):
+    model = RBM(4, n_iter=1, random_state=0).fit(rows)
+    learner = model._fitted.learner
+    assert not health.has_run_away(learner, model._rows(rows, learner.machine))
