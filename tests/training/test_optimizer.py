@@ -1,8 +1,10 @@
 """Steps against torch.optim, and centred steps against an explicit centred parametrisation."""
 
+import numpy as np
 import pytest
 import torch
 
+from rbmkit import RBM
 from rbmkit.kernels.random import RandomStream
 from rbmkit.training.optimizer import Optimizer
 from rbmkit.training.settings import OPTIMIZERS, Settings
@@ -53,3 +55,11 @@ def test_steps_match_torch(kind, momentum, center, dtype):
     # Adam's ε is added before the bias correction here and after it in torch.
     for name, expected in uncentred(leaves, *offsets).items():
         m.assert_near(machine.parameters()[name].float(), expected.detach())
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_the_sparse_rbm_reaches_its_target_on_wide_rows():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(500, 10)) @ generator.normal(size=(10, 400)) > 0
+    model = RBM(20, sparsity=0.1, sparsity_weight=10, algorithm="cd", n_iter=80, random_state=0)
+    assert model.fit(X).transform(X).mean() == pytest.approx(0.1, abs=0.03)

@@ -16,6 +16,9 @@ _PHI_RATE = 0.3
 # Adam moves every weight about as far, so in a group of more multiply-adds than this, slabs that
 # all turn one way overshoot together.
 _CROWDED = 200_000
+# To keep a unit sparse, its one bias must keep up with all its weights, which Adam moves as fast.
+# Persistent chains cannot follow such steps, so only CD takes them.
+_PENALISED_BIAS_RATE = 30.0
 
 
 class Optimizer:
@@ -24,6 +27,8 @@ class Optimizer:
     def __init__(self, machine: Machine, settings: Settings) -> None:
         self.machine, self.is_adam = machine, settings.optimizer == "adam"
         self.momentum, self._phi_pace = settings.momentum, settings.phi_pace
+        has_penalty = bool(settings.sparsity and settings.sparsity_weight)
+        self._hurries_bias = has_penalty and self.is_adam and settings.algorithm == "cd"
         self.slots = {
             name: ascent.Slot(parameter, torch.zeros_like(parameter), torch.zeros_like(parameter))
             for name, parameter in machine.parameters().items()
@@ -35,9 +40,13 @@ class Optimizer:
     def _relative_rate(self, name: str) -> float:
         prefix, role = name.split(".")
         rate = _PHI_RATE if role == "zeta" else 1.0
-        if role not in ("weights", "zeta"):
+        if prefix == "visible":
             return rate
         group = self.machine.constraints[prefix].group
+        if role not in ("weights", "zeta"):
+            is_free = group.units.is_binary and group.units.gate.max_count(group.size) == group.size
+            is_pushed = role == "bias" and is_free and self._hurries_bias
+            return _PENALISED_BIAS_RATE if is_pushed else rate
         pace = self._phi_pace if role == "zeta" else 1.0
         if not self.is_adam:  # A shared filter's gradient sums over positions.
             return rate * pace / group.coupling.n_positions
