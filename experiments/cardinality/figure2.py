@@ -15,7 +15,7 @@ from rbmkit.data.patches import Whitening, normalise_contrast, sample_patches
 from rbmkit.datasets import load_cifar10
 from rbmkit.plot.style import DATA, MODEL, NEUTRAL
 
-SIDE, N_PATCHES, N_UNITS, N_EPOCHS = 16, 50_000, 200, 8
+SIDE, N_PATCHES, N_UNITS, N_EPOCHS = 16, 100_000, 200, 8
 
 
 def _patch_model(data: Path) -> Any:
@@ -29,7 +29,8 @@ def _patch_model(data: Path) -> Any:
     )
     patches = normalise_contrast(patches)
     rows = Whitening.fit(patches).apply(patches)
-    model = make("cardinality", N_UNITS, TARGET, n_iter=N_EPOCHS, visible="gaussian")
+    settings = {"n_iter": N_EPOCHS, "learning_rate": 2e-3, "weight_decay": 0.01}
+    model = make("cardinality", N_UNITS, TARGET, visible="gaussian", **settings)
     Results("cardinality_sparsity").once(
         "cifar/cardinality", lambda: sparsity_measures(fitted("cifar", model, rows).transform(rows))
     )

@@ -21,7 +21,9 @@ def load_papers(data: Path) -> tuple[Any, list[str]]:
 
 
 def _model(name: str, weight: float) -> Any:
-    return make(name, N_UNITS, TARGET, sparsity_weight=weight, n_iter=N_EPOCHS, learning_rate=1e-2)
+    # Without strong decay, Adam gives its largest weights to words that a few papers hold.
+    settings = {"n_iter": N_EPOCHS, "learning_rate": 1e-2, "weight_decay": 0.02}
+    return make(name, N_UNITS, TARGET, sparsity_weight=weight, **settings)
 
 
 def penalty_sweep(name: str, rows: Any) -> tuple[dict[float, dict[str, float]], float, Any]:

@@ -35,7 +35,7 @@ ROWS = {
     **{f"{name}-256": spike_slab(**options) for name, options in VARIANTS.items()},
     "ball-512": spike_slab(512),
     "ball-1024": spike_slab(1024),
-    "ball-4096-short": spike_slab(4096, n_iter=13),
+    "ball-4096": spike_slab(4096),
     "ball-activity-5-256": spike_slab(sparsity=0.05),
     **{
         f"gaussian-rbm-{n}": patches(RBM(n, sparsity=0.05, n_iter=25, random_state=0))
