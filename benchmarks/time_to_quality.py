@@ -1,6 +1,7 @@
 """How soon we reach the test log-likelihood that tuned scikit-learn reaches in five minutes.
 
-The data is thresholded MNIST and the models have 500 hidden units. Times count training alone.
+The data is thresholded MNIST and the models have 500 hidden units. Times count training alone, and
+neither side's search. Validation rows choose the peer's settings and the length of our run.
 """
 
 import time
@@ -16,22 +17,22 @@ from rbmkit.datasets import load_mnist
 
 SECONDS = 300
 _TUNING_SECONDS = 10
-_RATES = (0.01, 0.03, 0.1)
-_STEPS = 2000
+_SETTINGS = ((0.01, 20), (0.01, 100), (0.03, 100), (0.1, 100))  # Rate and batch size.
+_STEPS = 1500
 
 
 def _score(model: RBM, rows: np.ndarray) -> float:
     return cautious_score(model, rows, n_steps=_STEPS)["log_likelihood"]
 
 
-def _peer(train: np.ndarray, rate: float, seconds: float) -> RBM:
+def _peer(train: np.ndarray, rate: float, batch_size: int, seconds: float) -> RBM:
     """scikit-learn has no schedule, so we give it ours: a fall to zero over the second half."""
-    model = BernoulliRBM(500, batch_size=100, n_iter=1, learning_rate=rate, random_state=0)
+    model = BernoulliRBM(500, batch_size=batch_size, n_iter=1, learning_rate=rate, random_state=0)
     generator, start = np.random.RandomState(0), time.perf_counter()
-    model.fit(train[:100])
+    model.fit(train[:batch_size])
     while (left := 1 - (time.perf_counter() - start) / seconds) > 0:
         model.learning_rate = rate * min(1, 2 * left)
-        model._fit(train[generator.randint(len(train), size=100)], generator)
+        model._fit(train[generator.randint(len(train), size=batch_size)], generator)
     return RBM.from_parameters(model.components_, model.intercept_visible_, model.intercept_hidden_)
 
 
@@ -39,11 +40,10 @@ def run(data: Path) -> list[Comparison]:
     mnist = load_mnist(data)
     train, test = ((own > 127).astype(np.float32) for own in (mnist.train, mnist.test))
     train, validation = train[:50_000], train[50_000:]
-    scores = {rate: _score(_peer(train, rate, _TUNING_SECONDS), validation) for rate in _RATES}
-    rate = max(scores, key=scores.__getitem__)
-    peer = _peer(train, rate, SECONDS)
-    to_beat = _score(peer, validation)
-    print(f"scikit-learn: validation by rate {scores}, then {to_beat}; test {_score(peer, test)}")
+    scores = {own: _score(_peer(train, *own, _TUNING_SECONDS), validation) for own in _SETTINGS}
+    peer = _peer(train, *max(scores, key=scores.__getitem__), SECONDS)
+    to_beat, their_test = _score(peer, validation), _score(peer, test)
+    print(f"scikit-learn: validation by setting {scores}, then {to_beat}; test {their_test}")
     RBM(500, n_iter=1).fit(train[:1000])  # Compilation is reported apart.
     for n_epochs in (10, 20, 40, 80):
         start = time.perf_counter()
@@ -53,8 +53,9 @@ def run(data: Path) -> list[Comparison]:
         print(f"rbmkit: {n_epochs} epochs, {seconds:.1f} s, validation {reached}", flush=True)
         if reached >= to_beat:
             break
-    print(f"rbmkit: test {_score(model, test)}")
-    ours = Timing(seconds if reached >= to_beat else float("inf"), seconds)
+    our_test = _score(model, test)
+    print(f"rbmkit: test {our_test}")
+    ours = Timing(seconds if our_test >= their_test else float("inf"), seconds)
     return [
         Comparison("Time to its likelihood", "scikit-learn", ours, Timing(SECONDS, SECONDS), 0.1)
     ]
