@@ -34,3 +34,11 @@ def test_the_native_centred_step_equals_its_twin(rule, n_visible):
 
     vectors = [noise(size, seed=4 + n) for n, size in enumerate([n_visible, WIDTH] * 3)]
     check_twins(stepped, *gradient_and_slot(n_visible, WIDTH), *vectors)
+
+
+def test_the_native_running_average_equals_its_twin():
+    def followed(average, values):
+        ascent.follow(average, values, 0.1)
+        return average
+
+    check_twins(followed, noise(WIDTH), noise(WIDTH, seed=1))

@@ -27,6 +27,7 @@ class _Source:
     ) -> None:
         self.table, self.encoding, self.dtype, self.device = table, encoding, dtype, device
         self._resident: Tensor | None = None
+        self._view: Array | None = None
         self._is_settled = False
         self._warned: set[int] = set()
 
@@ -40,9 +41,10 @@ class _Source:
             return torch.from_numpy(np.require(units, requirements="W")).to(self.device, self.dtype)
         if isinstance(rows, slice):
             return self._resident[rows]
-        if not (isinstance(rows, Tensor) and self._resident.is_cpu):
-            rows = torch.as_tensor(rows, device=self.device)
-        return self._resident.index_select(0, rows)
+        if self._view is not None:  # For a few rows, NumPy takes a third of torch's time.
+            rows = rows.numpy() if isinstance(rows, Tensor) else rows
+            return torch.from_numpy(self._view.take(rows, 0))
+        return self._resident.index_select(0, torch.as_tensor(rows, device=self.device))
 
     def settle(self) -> None:
         """Encode every row once and keep them on the device, if they are few enough."""
@@ -61,6 +63,8 @@ class _Source:
             for span in cells.spans(*shape):
                 resident[span] = self.take(span)
         self._resident, self._is_settled = resident, True
+        if resident is not None and resident.is_cpu:
+            self._view = resident.detach().numpy()
 
     def _input_itself(self) -> Tensor | None:
         data = self.table.data

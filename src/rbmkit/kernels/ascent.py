@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from rbmkit.kernels.fastmath import f32
-from rbmkit.kernels.jit import helper, is_native, prange, scalar, threaded
+from rbmkit.kernels.jit import helper, is_native, prange, scalar, serial, threaded
 
 # Sums across rows are split into up to this many parts at any thread count, so they round alike.
 _PARTS = 16
@@ -136,6 +136,20 @@ def _step_portable(slot: Slot, gradient: Tensor, rule: Rule) -> Tensor:
         change /= slot.second.sqrt() + _EPSILON
     slot.parameter.add_(change)
     return change
+
+
+@serial
+def _follow(average: Any, values: Any, share: float) -> None:
+    for j in range(len(average)):
+        average[j] += f32(share) * (values[j] - average[j])
+
+
+def follow(average: Tensor, values: Tensor, share: float) -> None:
+    """Move a running ``average`` that ``share`` of the way to ``values``, in place."""
+    if is_native(average):
+        _follow(average.numpy(), values.numpy(), share)
+    else:
+        average.lerp_(values, share)
 
 
 def step(slot: Slot, gradient: Tensor, rule: Rule) -> None:

@@ -14,7 +14,7 @@ _WORK = 20  # Simple operations for each unit.
 
 
 @helper
-def _mean_row(field: Any, bias: Any, out: Any) -> None:
+def mean_row(field: Any, bias: Any, out: Any) -> None:
     for j in range(len(out)):
         out[j] = sigmoid(field[j] + bias[j])
 
@@ -22,11 +22,11 @@ def _mean_row(field: Any, bias: Any, out: Any) -> None:
 @threaded
 def _mean(field: Any, bias: Any, out: Any) -> None:
     for row in prange(len(out)):
-        _mean_row(field[row], bias, out[row])
+        mean_row(field[row], bias, out[row])
 
 
 @helper
-def _sample_row(field: Any, bias: Any, counter: Any, out: Any) -> None:
+def sample_row(field: Any, bias: Any, counter: Any, out: Any) -> None:
     for j in range(len(out)):
         out[j] = f32(uniform_at(counter + j) < sigmoid(field[j] + bias[j]))
 
@@ -34,7 +34,7 @@ def _sample_row(field: Any, bias: Any, counter: Any, out: Any) -> None:
 @threaded
 def _sample(field: Any, bias: Any, counters: Any, out: Any) -> None:
     for row in prange(len(out)):
-        _sample_row(field[row], bias, counters[row], out[row])
+        sample_row(field[row], bias, counters[row], out[row])
 
 
 @helper
@@ -52,7 +52,7 @@ def _log_partition(field: Any, bias: Any, out: Any) -> None:
 
 
 @serial
-def _weigh(p: Any, weights: Any, out: Any, sums: Any) -> None:
+def weigh(p: Any, weights: Any, out: Any, sums: Any) -> None:
     for row in range(len(out)):
         for j in range(len(sums)):
             out[row, j] = weights[row] * p[row, j]
@@ -66,7 +66,7 @@ def weighted(p: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
         return product, product.sum(0)
     values = p.contiguous().numpy()
     out, sums = np.empty_like(values), np.zeros(values.shape[1], np.float32)
-    _weigh(values, weights.contiguous().numpy(), out, sums)
+    weigh(values, weights.contiguous().numpy(), out, sums)
     return torch.from_numpy(out), torch.from_numpy(sums)
 
 

@@ -10,9 +10,9 @@ from rbmkit.kernels import sparse_product as sparse
 from rbmkit.kernels.jit import is_native
 
 # Multiply-adds below which any set-up costs more than it saves.
-_MIN_WORK = 2_000_000
+MIN_WORK = 2_000_000
 # Up to here NumPy's BLAS stays on one thread. torch's wakes a second, at ten times the cost.
-_TINY_WORK = 2**18
+TINY_WORK = 2**18
 # Packing B is one pass over it, which too few rows of A cannot repay.
 _MIN_SPARSE_ROWS = 16
 _MAX_SPARSE_DENSITY = 0.3
@@ -51,9 +51,9 @@ def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False, is_exact: bool =
     if not (is_native(a) and is_native(b)):
         return a @ b
     work = n_rows * depth * b.shape[1]
-    if work <= _TINY_WORK:
+    if work <= TINY_WORK:
         return torch.from_numpy(_tiny_product(a.numpy(), b.numpy()))
-    if work < _MIN_WORK:
+    if work < MIN_WORK:
         return a @ b
     if maybe_sparse and n_rows >= _MIN_SPARSE_ROWS:
         left, right = a.numpy(), b.numpy()

@@ -66,7 +66,7 @@ def _scatter(x: Any) -> Any:
 
 
 @serial
-def _next_counters(state: Any, row_keys: Any, out: Any) -> None:
+def next_counters(state: Any, row_keys: Any, out: Any) -> None:
     state[0] = np.int64(u64(state[0]) + u64(_GOLDEN))
     step_key = _scatter(u64(state[0]))
     for row in range(len(out)):
@@ -153,7 +153,7 @@ class RandomStream:
         out = np.empty(n_rows, np.int64)
         keys = _NO_KEYS if self.row_keys is None else self.row_keys.numpy()
         assert len(keys) in (0, n_rows)
-        _next_counters(self.state.numpy(), keys, out)
+        next_counters(self.state.numpy(), keys, out)
         return torch.from_numpy(out)
 
     def counters_portable(self, n_rows: int) -> Tensor:

@@ -8,6 +8,7 @@ from torch import Tensor
 from rbmkit.kernels import gaussian
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.constraints import Constraint
+from rbmkit.machine.gates import Gate
 from rbmkit.machine.signals import Field, Hidden, Parameters
 from rbmkit.machine.visible import VisibleLayer
 
@@ -41,6 +42,17 @@ class Machine:
     def work_per_row(self) -> int:
         """The multiply-adds of one dense upward pass, for sizing budgets."""
         return sum(group.work_per_row for group in self.groups)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is the classic RBM: independent binary units on both sides, densely joined."""
+        group = self.groups[0]
+        return (
+            self.visible.n_bernoulli == self.visible.size
+            and len(self.groups) == group.coupling.n_positions == 1
+            and group.units.is_binary
+            and type(group.units.gate) is Gate
+        )
 
     @property
     def rows_per_block(self) -> int:

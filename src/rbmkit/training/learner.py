@@ -6,7 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rbmkit.kernels import ascent
 from rbmkit.kernels.random import RandomStream
+from rbmkit.kernels.small_binary import SmallBinary
 from rbmkit.machine.build import build, initialise
 from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Parameters
@@ -31,6 +33,11 @@ class Learner:
         self.optimizer = Optimizer(machine, settings)
         self.n_updates = 0
         self._even_weights: dict[int, tuple[Tensor, Tensor]] = {}
+        self._small: SmallBinary | None = None
+        if machine.is_plain and settings.algorithm == "pcd":
+            [name], live = machine.constraints, machine.parameters()
+            self._small_names = f"{name}.weights", "visible.bias", f"{name}.bias"
+            self._small = SmallBinary(*(live[own] for own in self._small_names))
 
     def complete(self, batch: Tensor, stream: RandomStream) -> Tensor:
         """The batch with its missing entries drawn given the rest."""
@@ -53,6 +60,11 @@ class Learner:
         """An estimate of the mean log-likelihood's gradient, and the batch's hidden means."""
         n_rows = batch.shape[0]
         signed, shares = self._row_weights(n_rows, weights)
+        if self._small and signed.shape[0] <= self._small.max_rows:
+            *gradients, activity, self.phase.chains = self._small.contrast(
+                batch, self.phase.chains, (signed, shares), self.settings.gibbs_steps, self.stream
+            )
+            return dict(zip(self._small_names, gradients, strict=True)), activity
         v, fields = self.phase.contrast(batch, self.moments, self.stream)
         activities = self.machine.activities(fields)
         gradient = self.machine.gradient(v, signed, fields, activities)
@@ -69,7 +81,7 @@ class Learner:
 
     def apply(self, gradient: Parameters, activity: Tensor, rate: float) -> None:
         self.n_updates += 1
-        self.moments.activity.lerp_(activity, 1 - _ACTIVITY_DECAY)
+        ascent.follow(self.moments.activity, activity, 1 - _ACTIVITY_DECAY)
         offsets = self.moments.mean, self.moments.activity
         decay = self.settings.weight_decay
         self.optimizer.step(gradient, self._penalty(), rate, decay, self.n_updates, offsets)

@@ -35,7 +35,9 @@ class Optimizer:
         }
         self._rates = {name: self._relative_rate(name) for name in self.slots}
         # Without a linear term in v there is no bias to absorb the offsets.
-        self._is_centred = settings.center and machine.has_visible_bias
+        is_centred = settings.center and machine.has_visible_bias
+        self._decayed = {f"{group}.weights": f"{group}.bias" for group in machine.constraints}
+        self._centred_by = self._decayed if is_centred else {}
 
     def _relative_rate(self, name: str) -> float:
         prefix, role = name.split(".")
@@ -73,11 +75,9 @@ class Optimizer:
         else:
             rate /= 1 - beta1  # Classical momentum sums gradients; the kernel averages them.
         for name, slot in self.slots.items():
-            is_weights = name.endswith(".weights")
-            decay = weight_decay if is_weights else 0.0
+            decay = weight_decay if name in self._decayed else 0.0
             rule = ascent.Rule(rate * self._rates[name], decay, beta1, beta2)
-            if is_weights and self._is_centred:
-                hidden = name.replace(".weights", ".bias")
+            if hidden := self._centred_by.get(name):
                 centring = ascent.Centring(
                     *offsets,
                     gradient["visible.bias"],

@@ -131,12 +131,9 @@ class Trainer:
         self._remember()
         order = self.rows.order(self.settings.seed + progress.epoch)
         # Batches differ by at most one row, so that no short last batch weighs its rows more.
-        size, n_larger = divmod(len(order), self.n_batches)
-        rate = 0.0
-        for batch in range(progress.batch, self.n_batches):
-            start = batch * size + min(batch, n_larger)
-            rate = self.settings.learning_rate * factor()
-            indices = order[start : start + size + (batch < n_larger)]
+        batches, rate = order.tensor_split(self.n_batches), 0.0
+        for indices in batches[progress.batch :]:
+            rate = learner.settings.learning_rate * factor()
             learner.apply(*self._share.gradient(indices), rate)
             progress.batch += 1
             is_last = progress.batch == self.n_batches
