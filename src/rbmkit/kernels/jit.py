@@ -49,8 +49,12 @@ def _compile(function: Callable[..., Any], *, parallel: bool) -> Any:
 
 
 def helper(function: Function) -> Function:
-    """Compile a function that only kernels call. Its sums may be reordered."""
-    return cast(Function, numba.njit(function, **_OPTIONS))
+    """Compile a function that only kernels call. Its sums may be reordered.
+
+    It is inlined. A call would reach one build of it in the process that compiles, and another,
+    which rounds differently, in those that load the cache.
+    """
+    return cast(Function, numba.njit(function, forceinline=True, **_OPTIONS))
 
 
 def scalar(function: Function) -> Function:
