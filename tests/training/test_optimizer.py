@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rbmkit import RBM
+from rbmkit import RBM, CardinalityRBM
 from rbmkit.kernels.random import RandomStream
 from rbmkit.training.optimizer import Optimizer
 from rbmkit.training.settings import OPTIMIZERS, Settings
@@ -63,3 +63,12 @@ def test_the_sparse_rbm_reaches_its_target_on_wide_rows():
     X = generator.normal(size=(500, 10)) @ generator.normal(size=(10, 400)) > 0
     model = RBM(20, sparsity=0.1, sparsity_weight=10, algorithm="cd", n_iter=80, random_state=0)
     assert model.fit(X).transform(X).mean() == pytest.approx(0.1, abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_the_penalty_keeps_a_cardinality_rbms_units_alive_on_wide_rows():
+    generator, pixels = np.random.default_rng(0), np.indices((20, 20)).reshape(2, -1).T
+    centres, radii = generator.uniform(5, 15, (1000, 1, 2)), generator.uniform(2, 12, (1000, 1))
+    discs = np.linalg.norm(pixels - centres, axis=2) < radii
+    model = CardinalityRBM(100, k=10, algorithm="cd", learning_rate=0.02, n_iter=40, random_state=0)
+    assert model.fit(discs).transform(discs).mean(0).min() > 0.01

@@ -50,8 +50,8 @@ def _add_rows(total: Any, weights: Any, rows: Any) -> None:
 
 @serial
 def _contrast(
-    w: Any, a: Any, b: Any, batch: Any, chains: Any, signed: Any, shares: Any, state: Any,
-    n_sweeps: int,
+    n_sweeps: int, w: Any, a: Any, b: Any, batch: Any, chains: Any, signed: Any, shares: Any,
+    state: Any,
 ) -> Any:  # fmt: skip
     for _ in range(n_sweeps - 1):
         chains = _sweep(_product(chains, w), w, a, b, state)
@@ -96,6 +96,6 @@ class SmallBinary:
         ``row_weights`` are the signed ones of all rows, and the batch's own for the activity. The
         gradient sees the chains before the last of their ``n_sweeps`` sweeps.
         """
-        given = [tensor.contiguous().numpy() for tensor in (batch, chains, *row_weights)]
-        found = _contrast(*self._arrays, *given, stream.state.numpy(), n_sweeps)
+        given = [own.contiguous().numpy() for own in (batch, chains, *row_weights, stream.state)]
+        found = _contrast(n_sweeps, *self._arrays, *given)
         return [torch.from_numpy(array) for array in found]

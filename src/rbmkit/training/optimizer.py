@@ -16,8 +16,8 @@ _PHI_RATE = 0.3
 # Adam moves every weight about as far, so in a group of more multiply-adds than this, slabs that
 # all turn one way overshoot together.
 _CROWDED = 200_000
-# To keep a unit sparse, its one bias must keep up with all its weights, which Adam moves as fast.
-# Persistent chains cannot follow such steps, so only CD takes them.
+# To keep a unit sparse, or alive, its one bias must keep up with all its weights, which Adam moves
+# as fast. Persistent chains cannot follow such steps, so only CD takes them.
 _PENALISED_BIAS_RATE = 30.0
 
 
@@ -46,8 +46,7 @@ class Optimizer:
             return rate
         group = self.machine.constraints[prefix].group
         if role not in ("weights", "zeta"):
-            is_free = group.units.is_binary and group.units.gate.max_count(group.size) == group.size
-            is_pushed = role == "bias" and is_free and self._hurries_bias
+            is_pushed = role == "bias" and group.units.is_binary and self._hurries_bias
             return _PENALISED_BIAS_RATE if is_pushed else rate
         pace = self._phi_pace if role == "zeta" else 1.0
         if not self.is_adam:  # A shared filter's gradient sums over positions.
