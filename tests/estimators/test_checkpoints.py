@@ -59,7 +59,6 @@ def test_a_signal_saves_and_exits(number, path):
     expected = saved_bytes(fit("pcd"), path.parent)
 
     def child():
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
         signal_self_at(7, number)
         try:
             fit("pcd", checkpoint=path)

@@ -28,9 +28,10 @@ def test_the_native_step_equals_its_twin(rule, shape):
 @pytest.mark.parametrize("n_visible", [3, ROWS])
 def test_the_native_centred_step_equals_its_twin(rule, n_visible):
     def stepped(gradient, parameter, first, second, *vectors):
-        slot, centring = ascent.Slot(parameter, first, second), ascent.Centring(*vectors)
-        ascent.centred_step(slot, gradient, rule, centring)
-        return *(parameter, first, second)[: 3 if rule.beta2 else 2], *centring
+        slot = ascent.Slot(parameter, first, second)
+        centring = ascent.Centring(vectors[:2], vectors[4:])
+        ascent.centred_step(slot, (gradient, *vectors[2:4]), rule, centring)
+        return *(parameter, first, second)[: 3 if rule.beta2 else 2], *vectors
 
     vectors = [noise(size, seed=4 + n) for n, size in enumerate([n_visible, WIDTH] * 3)]
     check_twins(stepped, *gradient_and_slot(n_visible, WIDTH), *vectors)

@@ -8,9 +8,10 @@ from rbmkit.kernels import ascent
 
 torch.manual_seed(0)
 gradient, *slot = torch.rand(4, 131, 301)
-centring = ascent.Centring(*(torch.randn(size) for size in (131, 301) * 3))
-ascent.centred_step(ascent.Slot(*slot), gradient, ascent.Rule(0.1, 0.2, 0.9, 0.999), centring)
-print([tensor.tolist() for tensor in centring])
+offsets, of_biases, biases = ((torch.randn(131), torch.randn(301)) for _ in range(3))
+rule, centring = ascent.Rule(0.1, 0.2, 0.9, 0.999), ascent.Centring(offsets, biases)
+ascent.centred_step(ascent.Slot(*slot), (gradient, *of_biases), rule, centring)
+print([bias.tolist() for bias in biases])
 """
 
 

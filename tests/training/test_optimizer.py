@@ -29,8 +29,8 @@ def uncentred(leaves, visible_mean, hidden_mean):
 def test_steps_match_torch(kind, momentum, center, dtype):
     machine, stream = m.machine_for("mixed", dtype), RandomStream(0)
     settings = Settings(RATE, 1, 1, optimizer=kind, momentum=momentum, center=center)
-    optimizer = Optimizer(machine, settings)
     means = [stream.uniform(1, size)[0].double() for size in machine.groups[0].weights.shape]
+    optimizer = Optimizer(machine, settings, tuple(mean.to(dtype) for mean in means))
     offsets = [center * mean for mean in means]
     leaves = uncentred(m.raw_parameters(machine), *(-offset for offset in offsets))
     groups = [
@@ -49,8 +49,7 @@ def test_steps_match_torch(kind, momentum, center, dtype):
         objective = sum((p * slopes[k]).sum() for k, p in uncentred(leaves, *offsets).items())
         (objective + leaves["hidden.bias"] @ push.double()).backward()
         peer.step()
-        own_means = tuple(mean.to(dtype) for mean in means)
-        optimizer.step(slopes, {"hidden.bias": push}, RATE, DECAY, n_updates, own_means)
+        optimizer.step(slopes, {"hidden.bias": push}, RATE, DECAY, n_updates)
 
     # Adam's ε is added before the bias correction here and after it in torch.
     for name, expected in uncentred(leaves, *offsets).items():

@@ -39,15 +39,15 @@ class Slot:
         self.flat = [array.ravel() for array in self.arrays]
 
 
-class Centring(NamedTuple):
-    """What turns a weight step into a step of W in the energy -(v - v̄)'W(h - h̄) - a'v - b'h."""
+class Centring:
+    """What turns a weight step into a step of W in the energy -(v - v̄)'W(h - h̄) - a'v - b'h.
 
-    visible_offset: Tensor
-    hidden_offset: Tensor
-    visible_gradient: Tensor
-    hidden_gradient: Tensor
-    visible_bias: Tensor
-    hidden_bias: Tensor
+    It holds the live offsets (v̄, h̄) and biases (a, b).
+    """
+
+    def __init__(self, offsets: tuple[Tensor, Tensor], biases: tuple[Tensor, Tensor]) -> None:
+        self.offsets, self.biases = offsets, biases
+        self.arrays = [tensor.numpy() for tensor in (*offsets, *biases) if is_native(tensor)]
 
 
 @scalar
@@ -117,8 +117,8 @@ def _subtract_rows(target: Any, rows: Any) -> None:
 
 @threaded
 def _centred_step(
-    theta: Any, first: Any, second: Any, gradient: Any, rule: Any, shifts: Any,
-    v_offset: Any, h_offset: Any, v_gradient: Any, h_gradient: Any, v_bias: Any, h_bias: Any,
+    theta: Any, first: Any, second: Any, gradient: Any, v_gradient: Any, h_gradient: Any,
+    rule: Any, shifts: Any, v_offset: Any, h_offset: Any, v_bias: Any, h_bias: Any,
 ) -> None:  # fmt: skip
     for part in prange(len(shifts)):
         start = len(theta) * np.int64(part) // len(shifts)
@@ -161,17 +161,21 @@ def step(slot: Slot, gradient: Tensor, rule: Rule) -> None:
     _step(10 * values.size, *slot.flat, values, tuple(rule))
 
 
-def centred_step(slot: Slot, gradient: Tensor, rule: Rule, centring: Centring) -> None:
-    """Move W [D, N] up its centred gradient, and shift both biases to keep the centred ones."""
+def centred_step(
+    slot: Slot, gradients: tuple[Tensor, Tensor, Tensor], rule: Rule, centring: Centring
+) -> None:
+    """Move W [D, N] up its centred gradient, and shift both biases to keep the centred ones.
+
+    ``gradients`` are the plain ones of W, a and b.
+    """
     if not slot.arrays:
-        centred = gradient - torch.outer(centring.visible_offset, centring.hidden_gradient)
-        centred -= torch.outer(centring.visible_gradient, centring.hidden_offset)
+        (of_w, of_a, of_b), (v_offset, h_offset) = gradients, centring.offsets
+        centred = of_w - torch.outer(v_offset, of_b) - torch.outer(of_a, h_offset)
         change = _step_portable(slot, centred, rule)
-        centring.visible_bias.sub_(change @ centring.hidden_offset)
-        centring.hidden_bias.sub_(centring.visible_offset @ change)
+        centring.biases[0].sub_(change @ h_offset)
+        centring.biases[1].sub_(v_offset @ change)
         return
-    matrices = [*slot.arrays, gradient.contiguous().numpy()]
-    n_parts = min(_PARTS, matrices[0].size // (4 * _RUN) + 1)
-    shifts = np.zeros((n_parts, matrices[0].shape[1]), np.float32)
-    vectors = [tensor.numpy() for tensor in centring]
-    _centred_step(12 * matrices[0].size, *matrices, tuple(rule), shifts, *vectors)
+    theta = slot.arrays[0]
+    shifts = np.zeros((min(_PARTS, theta.size // (4 * _RUN) + 1), theta.shape[1]), np.float32)
+    given = [tensor.contiguous().numpy() for tensor in gradients]
+    _centred_step(12 * theta.size, *slot.arrays, *given, tuple(rule), shifts, *centring.arrays)

@@ -30,7 +30,7 @@ class Learner:
         self.stream = RandomStream(settings.seed, machine.device)
         chains = Path(machine, moments).draw_base(settings.n_chains, self.stream)
         self.phase = PHASES[settings.algorithm](machine, settings, chains)
-        self.optimizer = Optimizer(machine, settings)
+        self.optimizer = Optimizer(machine, settings, (moments.mean, moments.activity))
         self.n_updates = 0
         self._even_weights: dict[int, tuple[Tensor, Tensor]] = {}
         self._small: SmallBinary | None = None
@@ -82,9 +82,8 @@ class Learner:
     def apply(self, gradient: Parameters, activity: Tensor, rate: float) -> None:
         self.n_updates += 1
         ascent.follow(self.moments.activity, activity, 1 - _ACTIVITY_DECAY)
-        offsets = self.moments.mean, self.moments.activity
         decay = self.settings.weight_decay
-        self.optimizer.step(gradient, self._penalty(), rate, decay, self.n_updates, offsets)
+        self.optimizer.step(gradient, self._penalty(), rate, decay, self.n_updates)
         self.machine.constrain()
 
     def update(self, batch: Tensor, rate: float, weights: Tensor | None = None) -> None:

@@ -22,9 +22,14 @@ _PENALISED_BIAS_RATE = 30.0
 
 
 class Optimizer:
-    """Moves a machine's parameters up a gradient, in place."""
+    """Moves a machine's parameters up a gradient, in place.
 
-    def __init__(self, machine: Machine, settings: Settings) -> None:
+    ``offsets`` are the live visible and hidden means, about which it centres.
+    """
+
+    def __init__(
+        self, machine: Machine, settings: Settings, offsets: tuple[Tensor, Tensor]
+    ) -> None:
         self.machine, self.is_adam = machine, settings.optimizer == "adam"
         self.momentum, self._phi_pace = settings.momentum, settings.phi_pace
         has_penalty = bool(settings.sparsity and settings.sparsity_weight)
@@ -34,10 +39,13 @@ class Optimizer:
             for name, parameter in machine.parameters().items()
         }
         self._rates = {name: self._relative_rate(name) for name in self.slots}
-        # Without a linear term in v there is no bias to absorb the offsets.
-        is_centred = settings.center and machine.has_visible_bias
-        self._decayed = {f"{group}.weights": f"{group}.bias" for group in machine.constraints}
-        self._centred_by = self._decayed if is_centred else {}
+        self._bias_of = {f"{group}.weights": f"{group}.bias" for group in machine.constraints}
+        self._centrings = {
+            name: ascent.Centring(offsets, (machine.visible.bias, self.slots[bias].parameter))
+            for name, bias in self._bias_of.items()
+            # Without a linear term in v there is no bias to absorb the offsets.
+            if settings.center and machine.has_visible_bias
+        }
 
     def _relative_rate(self, name: str) -> float:
         prefix, role = name.split(".")
@@ -61,11 +69,10 @@ class Optimizer:
         rate: float,
         weight_decay: float,
         n_updates: int,
-        offsets: tuple[Tensor, Tensor],
     ) -> None:
         """Take update number ``n_updates`` up ``gradient + penalty``.
 
-        ``offsets`` are the visible and hidden means. Centring uses the likelihood's gradient alone.
+        Centring uses the likelihood's gradient alone.
         """
         beta1, beta2 = self.momentum, 0.0
         if self.is_adam:
@@ -74,17 +81,11 @@ class Optimizer:
         else:
             rate /= 1 - beta1  # Classical momentum sums gradients; the kernel averages them.
         for name, slot in self.slots.items():
-            decay = weight_decay if name in self._decayed else 0.0
+            decay = weight_decay if name in self._bias_of else 0.0
             rule = ascent.Rule(rate * self._rates[name], decay, beta1, beta2)
-            if hidden := self._centred_by.get(name):
-                centring = ascent.Centring(
-                    *offsets,
-                    gradient["visible.bias"],
-                    gradient[hidden],
-                    self.machine.visible.bias,
-                    self.slots[hidden].parameter,
-                )
-                ascent.centred_step(slot, gradient[name], rule, centring)
+            if name in self._centrings:
+                plain = gradient[name], gradient["visible.bias"], gradient[self._bias_of[name]]
+                ascent.centred_step(slot, plain, rule, self._centrings[name])
             else:
                 own = gradient[name] + penalty[name] if name in penalty else gradient[name]
                 ascent.step(slot, own, rule)
