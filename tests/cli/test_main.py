@@ -1,4 +1,5 @@
 import os
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -94,3 +95,9 @@ def test_results_are_utf8_in_any_locale(run, monkeypatch):
         patch.setattr(sys, "stdout", out)
         assert main(["impute", "people.rbm", "people.csv"]) == 0
     assert "Île" in Path("out.csv").read_text("utf-8")
+
+
+@pytest.mark.parametrize("word", ["", "n/a", "not known", "$5", 'a "b"', "it's", ";"])
+def test_a_hinted_flag_survives_the_shell(word):
+    typed = hint("missing", [word]).partition(" (")[2].removesuffix(")")
+    assert shlex.split(typed) == ["--missing", word]

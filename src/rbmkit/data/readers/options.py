@@ -1,6 +1,7 @@
 """What a caller can tell the readers, and how messages name those options."""
 
 import codecs
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
@@ -98,7 +99,9 @@ def hint(option: str, value: object) -> str:
     if isinstance(value, bool):
         return f"{option}={value} (--{'' if value else 'no-'}{option})"
     word = str(value[0] if isinstance(value, list) else value)
-    if not all(letter.isalnum() or letter in ",._-/" for letter in word):
+    if set(word) & set('"$`!\\'):  # A shell would act on these inside double quotes.
+        word = shlex.quote(word)
+    elif not word or not all(letter.isalnum() or letter in ",._-/" for letter in word):
         word = f'"{word}"'
     flag = "header-line" if option == "header" else option
     return f"{option}={value!r} (--{flag} {word})"
