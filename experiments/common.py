@@ -23,7 +23,7 @@ def parser(description: str | None) -> argparse.ArgumentParser:
 
 
 class Results:
-    """Finished runs by name, in ``results/NAME.json``. Delete an entry to run it again."""
+    """Finished runs by name, in ``results/NAME.json``. Saved models live in ``WORK``."""
 
     def __init__(self, name: str) -> None:
         self.path = RESULTS / f"{name}.json"

@@ -173,7 +173,6 @@ def genomes(data: Path) -> tuple[Task, Candidates]:
         partial(_rbm, sizes),
         {"n_components": 64, "algorithm": "cd", **careful},
         {"n_components": 64, "algorithm": "pt", "n_chains": 30, **careful},
-        {"n_components": 256, "algorithm": "cd", **careful},
     )
     return Task(*parts, sizes, {}), {"RBMImputer": ours} | _baselines(
         sizes, [100, 300, 600], iterative
@@ -210,7 +209,6 @@ def mushrooms(data: Path) -> tuple[Task, Candidates]:
         {"n_components": 32, "n_iter": 200},
         {"n_components": 128, "n_iter": 200},
         {"n_components": 128, "n_iter": 200, "n_steps": 300},
-        {"n_components": 128, "n_iter": 200, "n_steps": 300, "gibbs_steps": 5},
     )
     return task, {"RBMImputer": ours} | _baselines(sizes, [5, 15, 40, 100], iterative)
 

@@ -1,5 +1,7 @@
 """Steps against torch.optim, and centred steps against an explicit centred parametrisation."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -71,3 +73,12 @@ def test_the_penalty_keeps_a_cardinality_rbms_units_alive_on_wide_rows():
     discs = np.linalg.norm(pixels - centres, axis=2) < radii
     model = CardinalityRBM(100, k=10, algorithm="cd", learning_rate=0.02, n_iter=40, random_state=0)
     assert model.fit(discs).transform(discs).mean(0).min() > 0.01
+
+
+def test_a_penalty_switched_on_between_chunks_acts_as_it_does_in_a_copy():
+    X = np.random.default_rng(0).random((50, 12)) < 0.3
+    model = CardinalityRBM(8, k=2, algorithm="cd", sparsity_weight=0, random_state=0).partial_fit(X)
+    twin = copy.deepcopy(model.set_params(sparsity_weight=1))
+    np.testing.assert_array_equal(
+        model.partial_fit(X).intercept_hidden_, twin.partial_fit(X).intercept_hidden_
+    )

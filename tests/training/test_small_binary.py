@@ -47,3 +47,16 @@ def test_it_draws_the_same_chains_and_finds_the_same_gradient(
 )
 def test_other_models_and_algorithms_take_the_general_path(model):
     assert learner_of(model, coins(50, 6))._small is None
+
+
+@pytest.mark.parametrize(("algorithm", "key"), [("pcd", "chains"), ("pt", "states")])
+def test_saved_chains_of_another_width_are_refused(algorithm, key):
+    state = learner_of(RBM(4, algorithm=algorithm), coins(50, 6)).to_state()
+    state["phase"][key] = state["phase"][key][..., :5]
+    with pytest.raises(ValueError, match="do not fit"):
+        Learner.from_state(state, "cpu")
+
+
+def test_the_kernel_refuses_rows_that_it_would_read_past():
+    with pytest.raises(ValueError, match="do not fit"):
+        learner_of(RBM(4, gibbs_steps=1), coins(50, 6)).gradient(coins(3, 5))

@@ -53,6 +53,9 @@ def _contrast(
     n_sweeps: int, w: Any, a: Any, b: Any, batch: Any, chains: Any, signed: Any, shares: Any,
     state: Any,
 ) -> Any:  # fmt: skip
+    is_aligned = batch.shape[1] == chains.shape[1] == len(a) and len(shares) == len(batch)
+    if not is_aligned or len(signed) != len(batch) + len(chains):
+        raise ValueError("The rows do not fit their weights or the machine.")
     for _ in range(n_sweeps - 1):
         chains = _sweep(_product(chains, w), w, a, b, state)
     v = np.empty((len(signed), len(a)), np.float32)

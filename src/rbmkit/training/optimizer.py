@@ -32,8 +32,9 @@ class Optimizer:
     ) -> None:
         self.machine, self.is_adam = machine, settings.optimizer == "adam"
         self.momentum, self._phi_pace = settings.momentum, settings.phi_pace
-        has_penalty = bool(settings.sparsity and settings.sparsity_weight)
-        self._hurries_bias = has_penalty and self.is_adam and settings.algorithm == "cd"
+        has_binary_units = all(group.units.is_binary for group in machine.groups)
+        hurries = has_binary_units and self.is_adam and settings.algorithm == "cd"
+        self._penalised_rate = _PENALISED_BIAS_RATE if hurries else 1.0
         self.slots = {
             name: ascent.Slot(parameter, torch.zeros_like(parameter), torch.zeros_like(parameter))
             for name, parameter in machine.parameters().items()
@@ -50,12 +51,9 @@ class Optimizer:
     def _relative_rate(self, name: str) -> float:
         prefix, role = name.split(".")
         rate = _PHI_RATE if role == "zeta" else 1.0
-        if prefix == "visible":
+        if role not in ("weights", "zeta"):
             return rate
         group = self.machine.constraints[prefix].group
-        if role not in ("weights", "zeta"):
-            is_pushed = role == "bias" and group.units.is_binary and self._hurries_bias
-            return _PENALISED_BIAS_RATE if is_pushed else rate
         pace = self._phi_pace if role == "zeta" else 1.0
         if not self.is_adam:  # A shared filter's gradient sums over positions.
             return rate * pace / group.coupling.n_positions
@@ -82,7 +80,8 @@ class Optimizer:
             rate /= 1 - beta1  # Classical momentum sums gradients; the kernel averages them.
         for name, slot in self.slots.items():
             decay = weight_decay if name in self._bias_of else 0.0
-            rule = ascent.Rule(rate * self._rates[name], decay, beta1, beta2)
+            relative = self._penalised_rate if name in penalty else self._rates[name]
+            rule = ascent.Rule(rate * relative, decay, beta1, beta2)
             if name in self._centrings:
                 plain = gradient[name], gradient["visible.bias"], gradient[self._bias_of[name]]
                 ascent.centred_step(slot, plain, rule, self._centrings[name])

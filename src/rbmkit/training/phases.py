@@ -44,7 +44,12 @@ class PersistentChains:
         return {"chains": self.chains}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.chains = state["chains"].to(self.chains)
+        self._adopt(state["chains"].to(self.chains))
+
+    def _adopt(self, chains: Tensor) -> None:
+        if chains.shape[1:] != (self.machine.visible.size,):
+            raise ValueError(f"Chains of shape {tuple(chains.shape)} do not fit the visible units.")
+        self.chains = chains
 
 
 class ContrastiveDivergence(PersistentChains):
@@ -97,7 +102,8 @@ class TemperedChains(PersistentChains):
         ladder.states, ladder.betas, ladder.refusals = (
             state[name].to(self.chains, copy=True) for name in ("states", "betas", "refusals")
         )
-        ladder.n_sweeps, self.chains = state["n_sweeps"], ladder.samples
+        ladder.n_sweeps = state["n_sweeps"]
+        self._adopt(ladder.samples)
 
 
 PHASES = {"pcd": PersistentChains, "cd": ContrastiveDivergence, "pt": TemperedChains}
