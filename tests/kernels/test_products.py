@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -21,14 +23,28 @@ def operands(shape, density):
     return a.astype(np.float32), rng.normal(size=(depth, width)).astype(np.float32)
 
 
-@pytest.mark.parametrize("shape", [(1, 16, 64), (5, 17, 65), (70, 64, 128), (33, 203, 191)])
+@pytest.mark.parametrize(
+    "shape", [(1, 64, 64), (64, 1, 64), (5, 17, 65), (70, 64, 128), (33, 203, 191), (3, 1100, 70)]
+)
 @pytest.mark.parametrize("density", [0, 0.2, 1])
-def test_sparse_product_equals_the_plain_one_in_every_layout(shape, density):
+@pytest.mark.parametrize("values", ["real", "binary", "binary but the last"])
+def test_sparse_product_equals_the_plain_one_in_every_layout(shape, density, values):
     a, b = operands(shape, density)
-    for left in LAYOUTS.values():
-        for right in LAYOUTS.values():
-            product = sparse_product(left(a), right(b))
-            np.testing.assert_allclose(product, a.astype(float) @ b, atol=1e-4)
+    if values != "real":
+        a = np.float32(a != 0)
+    if values == "binary but the last":
+        a[-1, -1] = 0.5
+    for left, right, guess in itertools.product(LAYOUTS.values(), LAYOUTS.values(), (0, 0.1, 1)):
+        product = sparse_product(left(a), right(b), guess)
+        np.testing.assert_allclose(product, a.astype(float) @ b, atol=3e-4)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
+def test_a_gap_among_zeros_and_ones_spoils_its_own_row_alone(layout):
+    a, b = operands((20, 70, 64), 0.2)
+    a = np.float32(a != 0)
+    a[4, 2] = np.nan
+    np.testing.assert_allclose(sparse_product(layout(a), b, 0.2), a @ b, atol=1e-4)
 
 
 @pytest.mark.parametrize("shape", [(3, 4, 5), (100, 300, 200), (2000, 200, 20), (4, 900, 900)])

@@ -57,8 +57,7 @@ def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False, is_exact: bool =
         return a @ b
     if maybe_sparse and n_rows >= _MIN_SPARSE_ROWS:
         left, right = a.numpy(), b.numpy()
-        if sparse.fits(left, right) and (
-            sparse.sampled_density(sparse.row_major(left)[0]) <= _MAX_SPARSE_DENSITY
-        ):
-            return torch.from_numpy(sparse.sparse_product(left, right))
+        density = sparse.sampled_density(sparse.row_major(left)[0])
+        if sparse.fits(left, right) and density <= _MAX_SPARSE_DENSITY:
+            return torch.from_numpy(sparse.sparse_product(left, right, density))
     return _onednn_product(a, b, is_exact=is_exact) if _HAS_ONEDNN else a @ b

@@ -12,7 +12,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 LANES = 64
-BLOCK = 16
+BLOCK = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 
 
@@ -61,35 +61,44 @@ def _add_scaled(_context: Any, total: Any, factor: Any, lanes: Any) -> Any:
     return _lanes(_lanes, types.float32, _lanes), codegen
 
 
-def _nonzero_mask(_context: Any, lanes: Any) -> Any:
-    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        flags = builder.fcmp_unordered("!=", arguments[0], ir.Constant(_VECTOR, None))
-        return builder.bitcast(flags, ir.IntType(LANES))
+def _mask(operator: str, value: float) -> Any:
+    def typer(_context: Any, lanes: Any) -> Any:
+        def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+            compare = builder.fcmp_ordered if operator == "==" else builder.fcmp_unordered
+            flags = compare(operator, arguments[0], _VECTOR([value] * LANES))
+            return builder.bitcast(flags, ir.IntType(LANES))
 
-    return types.uint64(_lanes), codegen
+        return types.uint64(_lanes), codegen
+
+    return typer
 
 
 def _transpose_block(
     _context: Any, source: Any, offset: Any, stride: Any, target: Any, target_offset: Any
 ) -> Any:
     def codegen(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row_type = ir.VectorType(ir.FloatType(), BLOCK)
-
-        def row_address(which: int, step: Any, row: int) -> Any:
+        def address(which: int, step: Any, row: int, column: int, size: int) -> Any:
             array = context.make_array(signature.args[which])(context, builder, arguments[which])
-            at = builder.add(arguments[which + 1], builder.mul(step, step.type(row)))
-            return builder.bitcast(builder.gep(array.data, [at]), row_type.as_pointer())
+            within = builder.add(builder.mul(step, step.type(row)), step.type(column))
+            at = builder.gep(array.data, [builder.add(arguments[which + 1], within)])
+            return builder.bitcast(at, ir.VectorType(ir.FloatType(), size).as_pointer())
 
-        def interleave(a: Any, b: Any, start: int) -> Any:
-            picks = [start + j // 2 + j % 2 * BLOCK for j in range(BLOCK)]
+        def shuffle(a: Any, b: Any, picks: list[int]) -> Any:
             return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), BLOCK)(picks))
 
-        rows = [builder.load(row_address(0, arguments[2], i), align=4) for i in range(BLOCK)]
-        half = BLOCK // 2
-        for _ in range(BLOCK.bit_length() - 1):  # log2(BLOCK) perfect shuffles transpose a square.
-            rows = [interleave(rows[i], rows[i + half], s) for i in range(half) for s in (0, half)]
-        for i, row in enumerate(rows):
-            builder.store(row, row_address(3, arguments[2].type(LANES), i), align=4)
+        def quarter(row: int, column: int) -> Any:
+            return builder.load(address(0, arguments[2], row, column, 4), align=4)
+
+        # Rows i and i + 4 share a vector, so that no shuffle crosses its halves, which is slow.
+        low, high = [0, 8, 1, 9, 4, 12, 5, 13], [2, 10, 3, 11, 6, 14, 7, 15]
+        for column in (0, 4):
+            rows = [
+                shuffle(quarter(i, column), quarter(i + 4, column), [*range(8)]) for i in range(4)
+            ]
+            for _ in range(2):  # Two perfect shuffles transpose a square of four.
+                rows = [shuffle(rows[i], rows[i + 2], half) for i in (0, 1) for half in (low, high)]
+            for i, row in enumerate(rows):
+                builder.store(row, address(3, arguments[2].type(LANES), column + i, 0, 8), align=4)
 
     return types.none(source, types.intp, types.intp, target, types.intp), codegen
 
@@ -98,6 +107,7 @@ zeros = intrinsic(_zeros)
 load = intrinsic(_load)  # load(array, offset): the 64 floats from that flat offset on
 store = intrinsic(_store)  # store(array, offset, lanes)
 add_scaled = intrinsic(_add_scaled)  # add_scaled(total, factor, lanes): total + factor * lanes
-nonzero_mask = intrinsic(_nonzero_mask)  # bit j is set where lane j is not zero
+nonzero_mask = intrinsic(_mask("!=", 0.0))  # bit j is set where lane j is not zero
+one_mask = intrinsic(_mask("==", 1.0))  # bit j is set where lane j is one
 # transpose_block(source, offset, stride, target, offset): a BLOCK-square into rows LANES long
 transpose_block = intrinsic(_transpose_block)

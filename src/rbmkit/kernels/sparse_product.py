@@ -1,6 +1,7 @@
 """A @ B for a dense array A that is mostly zeros: each output row sums the rows of B it selects.
 
-B is copied 64 columns at a time into an aligned panel that stays in cache, as BLAS does.
+A's nonzeros become bits, 64 to a word. B is copied 64 columns and a band of rows at a time into an
+aligned tile that stays in the first-level cache, as BLAS does.
 """
 
 from typing import Any
@@ -17,6 +18,7 @@ from rbmkit.kernels.simd import (
     add_scaled,
     load,
     nonzero_mask,
+    one_mask,
     store,
     transpose_block,
     zeros,
@@ -24,9 +26,12 @@ from rbmkit.kernels.simd import (
 
 Matrix = NDArray[np.float32]
 _ROWS_SAMPLED = 8
-_BAND, _LEAST_A_BAND = 160, 12  # Rows of B, and nonzeros in a row of A.
+# A row's sums are fetched and put back for each band, which takes this many nonzeros to repay.
+_LEAST_A_BAND = 12
+_MOST_WORDS_A_BAND = 16
 # A thread with this many rows of its own repays packing the whole of B for itself.
 _ROWS_A_PART = 256
+u64 = np.uint64
 
 
 @serial
@@ -41,51 +46,36 @@ def sampled_density(a: Any) -> float:
 
 
 @helper
-def _compress_rows(a: Any) -> Any:
-    """The nonzeros as (row starts, columns, values), in the layout of CSR."""
-    n_rows, width = a.shape
-    flat = a.ravel()
-    count = 0
-    for cell in range(len(flat)):
-        count += flat[cell] != 0
-    starts = np.zeros(n_rows + 1, np.int64)
-    columns, values = np.empty(count + 1, np.int32), np.empty(count + 1, np.float32)
-    at = np.uint64(0)
-    one = np.uint64(1)
+def _row_bits(a: Any) -> Any:
+    """Bit j of ``words[w, i]`` is set where a[i, 64w + j] is not 0; and whether those are all 1."""
+    n_rows, depth = a.shape
+    words, others = np.zeros((-(-depth // LANES), n_rows), np.uint64), u64(0)
     for i in range(n_rows):
-        whole = width - width % LANES
-        for first in range(0, whole, LANES):
-            mask = nonzero_mask(load(flat, i * width + first))
-            while mask:
-                j = np.uint64(first) + trailing_zeros(mask)
-                columns[at], values[at] = j, a[i, j]
-                at += one
-                mask &= mask - one
-        for last in range(whole, width):
-            columns[at], values[at] = last, a[i, last]
-            at += np.uint64(a[i, last] != 0)
-        starts[i + 1] = at
-    return starts, columns, values
+        for word in range(len(words)):
+            first = min(word * LANES, a.size - i * depth - LANES)  # Stays inside the array.
+            lanes, skipped = load(a, i * depth + first), u64(word * LANES - first)
+            inside = ~u64(0) >> u64(max(0, (word + 1) * LANES - depth))
+            words[word, i] = (nonzero_mask(lanes) >> skipped) & inside
+            others |= words[word, i] & ~(one_mask(lanes) >> skipped)
+    return words, others == 0
+
+
+@helper
+def _column_bits(a: Any) -> Any:
+    """``_row_bits`` of the transpose."""
+    words, n_others = np.zeros((-(-len(a) // LANES), a.shape[1]), np.uint64), np.int32(0)
+    for i in range(len(a)):
+        row, own, bit = a[i], words[i // LANES], u64(1) << u64(i % LANES)
+        for j in range(len(row)):
+            own[j] |= bit if row[j] != 0 else u64(0)
+        for j in range(len(row)):
+            n_others = np.int32(n_others | ((row[j] != 0) & (row[j] != 1)))
+    return words, n_others == 0
 
 
 @serial
-def _compress(a: Any, transposed: bool) -> Any:
-    starts, columns, values = _compress_rows(a)
-    if not transposed:
-        return starts, columns, values
-    ends = np.zeros(a.shape[1] + 2, np.int64)
-    for at in range(starts[-1]):
-        ends[np.uint64(columns[at] + 2)] += 1
-    for j in range(1, len(ends)):
-        ends[j] += ends[j - 1]
-    rows, moved = np.empty_like(columns), np.empty_like(values)
-    for i in range(len(a)):
-        for at in range(np.uint64(starts[i]), np.uint64(starts[i + 1])):
-            column = np.uint64(columns[at] + 1)
-            place = np.uint64(ends[column])
-            rows[place], moved[place] = i, values[at]
-            ends[column] += 1
-    return ends[:-1], rows, moved
+def _bits(a: Any, transposed: bool) -> Any:
+    return _column_bits(a) if transposed else _row_bits(a)
 
 
 @helper
@@ -95,47 +85,50 @@ def _aligned(size: int) -> Any:
 
 
 @helper
-def _pack_panel(b: Any, transposed: bool, first: int) -> Any:
-    """Columns first to first + 63 of B, flat and aligned. ``b`` holds B' if transposed."""
-    depth = b.shape[1] if transposed else b.shape[0]
-    panel = _aligned(depth * LANES)
+def _pack(b: Any, transposed: bool, top: int, bottom: int, first: int, tile: Any) -> None:
+    """Rows top to bottom of B and 64 columns from first. ``b`` holds B' if transposed."""
+    stride, whole = b.shape[1], bottom - (bottom - top) % BLOCK
     if not transposed:
-        for j in range(depth):
-            store(panel, j * LANES, load(b, j * b.shape[1] + first))
-        return panel
+        for j in range(top, bottom):
+            store(tile, (j - top) * LANES, load(b, j * stride + first))
+        return
     for lane in range(0, LANES, BLOCK):
-        for block_start in range(0, depth, BLOCK):
-            j = min(block_start, depth - BLOCK)
-            transpose_block(b, (first + lane) * depth + j, depth, panel, j * LANES + lane)
-    return panel
+        for j in range(top, whole, BLOCK):
+            transpose_block(b, (first + lane) * stride + j, stride, tile, (j - top) * LANES + lane)
+    for j in range(whole, bottom):
+        for lane in range(LANES):
+            tile[(j - top) * LANES + lane] = b[first + lane, j]
 
 
 @helper
-def _multiply_panel(
-    starts: Any, columns: Any, values: Any, b: Any, transposed: bool, index: Any, out: Any
-) -> None:
+def _multiply_panel(left: Any, b: Any, transposed: bool, index: Any, out: Any) -> None:
+    words, is_binary, values, row_step, column_step, words_a_band = left
     # The last panel steps back to stay inside B, and writes only the columns that are its own.
-    width = out.shape[1]
+    width, depth = out.shape[1], b.shape[1] if transposed else b.shape[0]
     first = min(index * LANES, width - LANES)
     overlap = index * LANES - first
-    panel = _pack_panel(b, transposed, first)
-    depth = b.shape[1] if transposed else b.shape[0]
-    totals, cursors = _aligned(len(out) * LANES), starts[:-1].astype(np.uint64)
-    # A band of the panel fits the first-level cache. It pays only if each row uses enough of it.
-    n_bands = max(1, min(-(-depth // _BAND), starts[-1] // (len(out) * _LEAST_A_BAND)))
-    for band in range(n_bands):
-        limit = depth * (band + 1) // n_bands
-        for i in range(len(out)):
-            total = load(totals, i * LANES) if band else zeros()
-            at, end = cursors[i], np.uint64(starts[i + 1])
-            while at < end and columns[at] < limit:
-                total = add_scaled(total, values[at], load(panel, columns[at] * LANES))
-                at += np.uint64(1)
-            cursors[i] = at
-            if band == n_bands - 1 and overlap == 0:
-                store(out, i * width + first, total)
+    tile, totals = _aligned(words_a_band * LANES * LANES), _aligned(len(out) * LANES)
+    for start in range(0, len(words), words_a_band):
+        stop = min(start + words_a_band, len(words))
+        _pack(b, transposed, start * LANES, min(stop * LANES, depth), first, tile)
+        is_final = stop == len(words) and overlap == 0
+        for i in range(u64(len(out))):
+            total = load(totals, i * u64(LANES)) if start else zeros()
+            for word in range(u64(start), u64(stop)):
+                bits, offset = words[word, i], (word - u64(start)) * u64(LANES)
+                while bits and is_binary:
+                    lanes = load(tile, (offset + trailing_zeros(bits)) * u64(LANES))
+                    total = add_scaled(total, np.float32(1), lanes)
+                    bits &= bits - u64(1)
+                while bits:
+                    j = trailing_zeros(bits)
+                    value = values[i * u64(row_step) + (word * u64(LANES) + j) * u64(column_step)]
+                    total = add_scaled(total, value, load(tile, (offset + j) * u64(LANES)))
+                    bits &= bits - u64(1)
+            if is_final:
+                store(out, i * u64(width) + u64(first), total)
             else:
-                store(totals, i * LANES, total)
+                store(totals, i * u64(LANES), total)
     for i in range(len(out) if overlap else 0):
         own, finished = out[i, first + overlap :], totals[i * LANES + overlap :]
         for lane in range(len(own)):
@@ -143,18 +136,27 @@ def _multiply_panel(
 
 
 @threaded
-def _multiply(starts: Any, columns: Any, values: Any, b: Any, transposed: bool, out: Any) -> None:
+def _multiply(
+    words: Any, is_binary: bool, a: Any, a_transposed: bool, words_a_band: int, b: Any,
+    transposed: bool, out: Any,
+) -> None:  # fmt: skip
+    values = a.reshape(-1)
+    row_step, column_step = (1, a.shape[1]) if a_transposed else (a.shape[1], 1)
     for index in prange((out.shape[1] + LANES - 1) // LANES):
-        _multiply_panel(starts, columns, values, b, transposed, np.int64(index), out)
+        left = words, is_binary, values, row_step, column_step, words_a_band
+        _multiply_panel(left, b, transposed, np.int64(index), out)
 
 
 @threaded
-def _multiply_by_rows(a: Any, b: Any, transposed: bool, n_parts: int, out: Any) -> None:
+def _multiply_by_rows(
+    a: Any, words_a_band: int, b: Any, transposed: bool, n_parts: int, out: Any
+) -> None:
     for part in prange(n_parts):
         own = slice(len(a) * np.int64(part) // n_parts, len(a) * (np.int64(part) + 1) // n_parts)
-        starts, columns, values = _compress_rows(a[own])
+        words, is_binary = _row_bits(a[own])
+        left = words, is_binary, a[own].reshape(-1), a.shape[1], 1, words_a_band
         for index in range((out.shape[1] + LANES - 1) // LANES):
-            _multiply_panel(starts, columns, values, b, transposed, index, out[own])
+            _multiply_panel(left, b, transposed, index, out[own])
 
 
 def row_major(matrix: Matrix) -> tuple[Matrix, bool]:
@@ -165,17 +167,22 @@ def row_major(matrix: Matrix) -> tuple[Matrix, bool]:
 
 
 def fits(a: Matrix, b: Matrix) -> bool:
-    """Whether B is large enough for one panel."""
-    return bool(a.shape[1] >= BLOCK and b.shape[1] >= LANES)
+    """Whether each is large enough for one load of 64 values."""
+    return bool(a.size >= LANES and b.shape[1] >= LANES)
 
 
-def sparse_product(a: Matrix, b: Matrix) -> Matrix:
-    """A @ B for float32 matrices that ``fits`` accepts. It is right for any A, fast for sparse."""
+def sparse_product(a: Matrix, b: Matrix, density: float) -> Matrix:
+    """A @ B for float32 matrices that ``fits`` accepts. It is right for any A, fast for sparse.
+
+    ``density``, a guess at the share of nonzeros in A, affects the speed alone.
+    """
     out = np.empty((a.shape[0], b.shape[1]), np.float32)
-    n_threads = torch.get_num_threads()
-    if a.flags.c_contiguous and n_threads > 1 and len(a) >= n_threads * _ROWS_A_PART:
-        _multiply_by_rows(a.size * b.shape[1] // 32, a, *row_major(b), n_threads, out)
-        return out
-    starts, columns, values = _compress(*row_major(a))
-    _multiply(len(values) * b.shape[1] // 4, starts, columns, values, *row_major(b), out)
+    n_threads, work = torch.get_num_threads(), int(max(density, 0.05) * a.size * b.shape[1] / 4)
+    words_a_band = min(1 + int(_LEAST_A_BAND / (LANES * density + 1e-3)), _MOST_WORDS_A_BAND)
+    left, is_transposed = row_major(a)
+    if not is_transposed and n_threads > 1 and len(a) >= n_threads * _ROWS_A_PART:
+        _multiply_by_rows(work, left, words_a_band, *row_major(b), n_threads, out)
+    else:
+        bits = _bits(left, is_transposed)
+        _multiply(work, *bits, left, is_transposed, words_a_band, *row_major(b), out)
     return out
