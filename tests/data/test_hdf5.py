@@ -35,7 +35,7 @@ def test_an_epoch_of_a_shuffled_subset_reads_each_block_once(file, monkeypatch):
     reads, read = [], h5py.Dataset.__getitem__
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda d, at: reads.append(at) or read(d, at))
     order = rows.order(3)
-    epoch = torch.cat([rows.take(batch) for batch in order.split(16)])
+    epoch = torch.cat([rows.take(batch) for batch in np.array_split(order, 57)])
     assert sorted(order.tolist()) == list(range(900))
     assert len(reads) == len(set(members // 10))
     np.testing.assert_array_equal(epoch, X[members[order]])

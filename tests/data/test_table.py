@@ -67,9 +67,9 @@ def test_duplicates_are_summed_and_the_input_is_left_alone():
     assert X.data.tolist() == [1, 2, 4]
 
 
-@pytest.mark.parametrize("make", [np.asarray, sparse.csr_array])
-def test_spans_cover_the_rows_and_are_sized_by_cells(make, monkeypatch):
-    monkeypatch.setattr(cells, "CHUNK_CELLS", 100)
+@pytest.mark.parametrize(("make", "cost"), [(np.asarray, 1), (sparse.csr_array, cells.ENTRY_CELLS)])
+def test_spans_cover_the_rows_and_are_sized_by_cells(make, cost, monkeypatch):
+    monkeypatch.setattr(cells, "CHUNK_CELLS", 96 * cost)
     spans = list(as_table(make(np.ones((23, 24)))).spans())
     assert [row for span in spans for row in range(23)[span]] == list(range(23))
     assert max(span.stop - span.start for span in spans) == 4

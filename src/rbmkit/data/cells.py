@@ -15,6 +15,7 @@ Name: TypeAlias = str | int
 Selection: TypeAlias = slice | Array
 
 CHUNK_CELLS = 1 << 21
+ENTRY_CELLS = 4  # A sparse entry takes about as much working memory as this many dense cells.
 MAX_CATEGORIES = 1_000
 NUMBER_KINDS = "biuf"
 MAX_EXACT_INTEGER = 2**53  # Past this, float64 rounds integers.
@@ -33,6 +34,11 @@ def spans(n_rows: int, row_cells: int, max_rows: int | None = None) -> Iterator[
     """Runs of rows, in order, with about ``CHUNK_CELLS`` cells in each."""
     step = max(1, min(CHUNK_CELLS // max(row_cells, 1), max_rows or n_rows))
     return (slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step))
+
+
+def row_numbers(n_rows: int) -> Array:
+    """``range(n_rows)``, at four bytes a row if that will do."""
+    return np.arange(n_rows, dtype=np.int32 if n_rows < 2**31 else np.int64)
 
 
 def as_indices(rows: Any, n_rows: int) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.data.cells import Array
+from rbmkit.data.cells import Array, row_numbers
 
 _MIN_BLOCK_BYTES = 1 << 16
 _MAX_BLOCK_BYTES = 1 << 22
@@ -47,11 +47,20 @@ class BlockReader:
                 taken[inside] = self._slots[self._slot_of[blocks[inside]], offsets[inside]]
         return taken
 
-    def windows(self, rows: Array, generator: np.random.Generator) -> Array:
-        """For each row, which of an epoch's equal windows its block falls in."""
+    def order(self, rows: Array | None, generator: np.random.Generator) -> Array:
+        """The positions in ``rows`` (None for all), shuffled within equal windows of blocks."""
+        edges = np.append(np.arange(self._n_blocks) * self._block_rows, len(self._dataset))
+        by_row = None if rows is None else np.argsort(rows)
+        if rows is not None:
+            edges = np.searchsorted(rows, edges, sorter=by_row)
+        order, start = row_numbers(edges[-1]), 0
         n_windows = -(-self._n_blocks // self._window)
-        window_of = generator.permutation(self._n_blocks) * n_windows // self._n_blocks
-        return np.asarray(window_of[rows // self._block_rows])
+        for window in np.array_split(generator.permutation(self._n_blocks), n_windows):
+            own = np.concatenate([np.arange(edges[block], edges[block + 1]) for block in window])
+            generator.shuffle(own)
+            order[start : start + len(own)] = own if by_row is None else by_row[own]
+            start += len(own)
+        return order
 
     def _load(self, blocks: Array) -> None:
         now = self._last_used.max() + 1

@@ -31,9 +31,8 @@ class _Source:
         self._is_settled = False
         self._warned: set[int] = set()
 
-    def take(self, rows: Selection | Tensor) -> Tensor:
+    def take(self, rows: Selection) -> Tensor:
         if self._resident is None:
-            rows = rows.numpy() if isinstance(rows, Tensor) else rows
             units = self.encoding.encode(
                 self.table.take(rows), self.dtype, rows=rows, warned=self._warned
             )
@@ -42,7 +41,6 @@ class _Source:
         if isinstance(rows, slice):
             return self._resident[rows]
         if self._view is not None:  # For a few rows, NumPy takes a third of torch's time.
-            rows = rows.numpy() if isinstance(rows, Tensor) else rows
             return torch.from_numpy(self._view.take(rows, 0))
         return self._resident.index_select(0, torch.as_tensor(rows, device=self.device))
 
@@ -129,12 +127,10 @@ class Rows:
             self._has_missing = sum(_has_nan(block) for _, block, _ in self._blocks()) > 0
         return self._has_missing
 
-    def take(self, indices: Tensor) -> Tensor:
-        """The rows at int64 ``indices`` on the CPU, as a new tensor (len(indices), width)."""
+    def take(self, indices: Array | Tensor) -> Tensor:
+        """The rows at ``indices`` on the CPU, as a new tensor (len(indices), width)."""
         self._source.settle()
-        return self._source.take(
-            indices if self._members is None else self._members[indices.numpy()]
-        )
+        return self._source.take(self._in_table(np.asarray(indices)))
 
     def chunks(self, max_rows: int | None = None) -> Iterator[Tensor]:
         """Every row in order, a bounded number of cells at a time. Never write to a chunk."""
@@ -149,10 +145,10 @@ class Rows:
         subset._select(indices if self._members is None else self._members[indices], weights)
         return subset
 
-    def order(self, seed: int) -> Tensor:
+    def order(self, seed: int) -> Array:
         """One epoch's shuffle of ``range(len(self))``. HDF5 is shuffled in windows of blocks."""
         generator = np.random.default_rng(seed % 2**64)
-        return torch.from_numpy(self._source.table.order(self._members, generator))
+        return self._source.table.order(self._members, generator)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """Each unit's weighted mean and variance over its observed cells: CPU float64 (width,).
@@ -191,7 +187,9 @@ class Rows:
             positions = span if order is None else order[span]
             return positions, self._in_table(positions)
 
-        row_cells = table.data.nnz // table.n_rows + 1 if table.is_sparse else self.width
+        row_cells = self.width
+        if table.is_sparse:
+            row_cells = cells.ENTRY_CELLS * (table.data.nnz // table.n_rows + 1)
         for span in cells.spans(len(self), row_cells):
             if table.is_sparse:
                 positions, rows = locate(span)

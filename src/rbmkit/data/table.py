@@ -62,7 +62,9 @@ class Table:
 
     def order(self, rows: Array | None, generator: np.random.Generator) -> Array:
         """A shuffle of the positions in ``rows`` (None for all), in which they read quickly."""
-        return generator.permutation(self.n_rows if rows is None else len(rows))
+        order = cells.row_numbers(self.n_rows if rows is None else len(rows))
+        generator.shuffle(order)
+        return order
 
     def _read(self, rows: Selection) -> Any:
         return _plain(self.data[rows])
@@ -106,9 +108,9 @@ class _SparseTable(Table):
         self.data = data.tocsr()  # Only CSR reaches a row without a pass over all the others.
 
     def spans(self) -> Iterator[slice]:
-        work = self.data.indptr + np.arange(self.n_rows + 1)
-        cuts = np.searchsorted(work, np.arange(0, work[-1], cells.CHUNK_CELLS))
-        edges = np.unique(np.append(cuts, self.n_rows)).tolist()
+        starts, most = self.data.indptr, max(1, cells.CHUNK_CELLS // cells.ENTRY_CELLS)
+        cuts = np.searchsorted(starts, np.arange(0, starts[-1], most).astype(starts.dtype))
+        edges = sorted({*cuts.tolist(), *range(0, self.n_rows, most), self.n_rows})
         return map(slice, edges[:-1], edges[1:])
 
     def _read(self, rows: Selection) -> Any:
@@ -127,9 +129,7 @@ class _HDF5Table(Table):
         self._blocks = BlockReader(data)
 
     def order(self, rows: Array | None, generator: np.random.Generator) -> Array:
-        shuffled = super().order(rows, generator)
-        windows = self._blocks.windows(shuffled if rows is None else rows[shuffled], generator)
-        return shuffled[np.argsort(windows, kind="stable")]
+        return self._blocks.order(rows, generator)
 
     def _read(self, rows: Selection) -> Any:
         chunk = self.data[rows] if isinstance(rows, slice) else self._blocks.take(rows)

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from rbmkit.data.cells import Array
 from rbmkit.data.rows import Rows
 from rbmkit.machine.signals import Parameters
 from rbmkit.training.learner import Learner
@@ -19,7 +21,7 @@ class Whole:
     def __init__(self, learner: Learner, rows: Rows) -> None:
         self.learner, self.rows = learner, rows
 
-    def gradient(self, indices: Tensor) -> tuple[Parameters, Tensor]:
+    def gradient(self, indices: Array) -> tuple[Parameters, Tensor]:
         """What ``Learner.apply`` takes, for the batch at ``indices``."""
         learner, rows = self.learner, self.rows
         batch = rows.take(indices)
@@ -54,8 +56,9 @@ class Part(Whole):
     def _own(self, tensor: Tensor, dim: int = 0) -> Tensor:
         return tensor.tensor_split(self.team.size, dim)[self.team.rank]
 
-    def gradient(self, indices: Tensor) -> tuple[Parameters, Tensor]:
-        team, worker, own = self.team, self._local.learner, self._own(indices)
+    def gradient(self, indices: Array) -> tuple[Parameters, Tensor]:
+        team, worker = self.team, self._local.learner
+        own = np.array_split(indices, team.size)[team.rank]
         # Each rank's draws branch off the common stream, which is thus all there is to save.
         worker.stream.state.copy_(self.learner.stream.counters(team.size)[team.rank])
         # A rank left with no row works on a stand-in that counts for nothing.
@@ -74,7 +77,7 @@ class Part(Whole):
         named = zip(gradient.items(), pieces, strict=False)
         return {name: piece.view(like.shape) for (name, like), piece in named}, activity
 
-    def _weight_share(self, own: Tensor, indices: Tensor) -> Tensor | float:
+    def _weight_share(self, own: Array, indices: Array) -> Tensor | float:
         weights, even = self.rows.weights, len(own) / len(indices)
         if weights is None:
             return even

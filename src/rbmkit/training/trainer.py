@@ -129,14 +129,14 @@ class Trainer:
         learner, progress = self.learner, self.progress
         progress.has_diverged = False
         self._remember()
-        order = self.rows.order(self.settings.seed + progress.epoch).numpy()  # Quicker to slice.
+        order = self.rows.order(self.settings.seed + progress.epoch)
         # Batches differ by at most one row, so that no short last batch weighs its rows more.
         size, n_larger = divmod(len(order), self.n_batches)
         rate = 0.0
         for batch in range(progress.batch, self.n_batches):
             start = batch * size + min(batch, n_larger)
             rate = learner.settings.learning_rate * factor()
-            indices = torch.from_numpy(order[start : start + size + (batch < n_larger)])
+            indices = order[start : start + size + (batch < n_larger)]
             learner.apply(*self._share.gradient(indices), rate)
             progress.batch += 1
             is_last = progress.batch == self.n_batches

@@ -98,7 +98,7 @@ class Tuner:
         settings = self.settings
         n_batches = math.ceil(len(training) / settings.batch_size)
         order, total = training.inputs.rows.order(settings.seed + epoch), torch.zeros(())
-        for batch, indices in enumerate(order.tensor_split(n_batches)):
+        for batch, indices in enumerate(torch.from_numpy(order).tensor_split(n_batches)):
             factor = rate_factor("linear", (epoch - 1 + batch / n_batches) / settings.n_iter)
             for group, rate in zip(self._optimizer.param_groups, self._rates, strict=True):
                 group["lr"] = rate * factor
