@@ -79,12 +79,16 @@ def _contrast(
 
 
 class SmallBinary:
-    """PCD for the live W, a and b, on up to ``max_rows`` rows of data and chains together."""
+    """PCD on up to ``max_rows`` rows of data and chains together.
 
-    def __init__(self, weights: Tensor, visible_bias: Tensor, hidden_bias: Tensor) -> None:
+    ``parameters`` are the live W, a and b, in that order, under the names that their gradients get.
+    """
+
+    def __init__(self, parameters: dict[str, Tensor]) -> None:
+        self._names, (weights, *_) = list(parameters), parameters.values()
         suits = is_native(weights) and weights.numel() * _LEAST_ROWS_A_BLOCK <= TINY_WORK
         self.max_rows = MIN_WORK // weights.numel() if suits else 0
-        self._arrays = [p.numpy() for p in (weights, visible_bias, hidden_bias) if suits]
+        self._arrays = [p.numpy() for p in parameters.values() if suits]
 
     def contrast(
         self,
@@ -93,7 +97,7 @@ class SmallBinary:
         row_weights: tuple[Tensor, Tensor],
         n_sweeps: int,
         stream: RandomStream,
-    ) -> list[Tensor]:
+    ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
         """The gradients of W, a and b, the batch's mean activity, and the chains' next state.
 
         ``row_weights`` are the signed ones of all rows, and the batch's own for the activity. The
@@ -101,4 +105,5 @@ class SmallBinary:
         """
         given = [own.contiguous().numpy() for own in (batch, chains, *row_weights, stream.state)]
         found = _contrast(n_sweeps, *self._arrays, *given)
-        return [torch.from_numpy(array) for array in found]
+        *gradients, activity, chains = map(torch.from_numpy, found)
+        return dict(zip(self._names, gradients, strict=True)), activity, chains

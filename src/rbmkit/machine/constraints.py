@@ -1,11 +1,14 @@
 """What must hold of the parameters after every update."""
 
+import math
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from rbmkit.kernels.spike_slab import fix_gauge
 from rbmkit.machine.group import HiddenGroup
+from rbmkit.machine.layers.gaussian import MIN_VARIANCE
 from rbmkit.machine.layers.spike_slab import SpikeSlabHidden
 from rbmkit.machine.properness import shrink_to_bound
 from rbmkit.machine.signals import Parameters
@@ -18,6 +21,8 @@ CONSTRAINTS = ("ball", "lambda", *PHI_RULES)
 
 class Constraint:
     """The rule for one hidden group. This base class leaves its parameters free."""
+
+    ties_phi = False  # Whether Φ follows from W and α.
 
     def __init__(self, visible: VisibleLayer, group: HiddenGroup) -> None:
         self.visible, self.group = visible, group
@@ -56,8 +61,8 @@ class SpikeSlabConstraint(Constraint):
     def __init__(self, visible: VisibleLayer, group: HiddenGroup, rule: str, fit_phi: bool) -> None:
         super().__init__(visible, group)
         self.units = cast(SpikeSlabHidden, group.units)
-        self.rule, self.fit_phi = rule, fit_phi
-        self.zeta = torch.zeros_like(group.weights) if rule in PHI_RULES else group.phi
+        self.rule, self.fit_phi, self.ties_phi = rule, fit_phi, rule in PHI_RULES
+        self.zeta = torch.zeros_like(group.weights) if self.ties_phi else group.phi
 
     def parameters(self) -> Parameters:
         return self._with_zeta(self.group.parameters(), self.zeta)
@@ -71,7 +76,7 @@ class SpikeSlabConstraint(Constraint):
         return phi_floor(self.rule, weights, self.group.by_filter(log_alpha).amin(0).exp())
 
     def pull_back(self, gradient: Parameters) -> Parameters:
-        if self.rule in PHI_RULES:
+        if self.ties_phi:
             with torch.inference_mode(False), torch.enable_grad():
                 raw = [self.group.weights, self.units.log_alpha]
                 leaves = [tensor.clone().requires_grad_() for tensor in raw]
@@ -85,7 +90,18 @@ class SpikeSlabConstraint(Constraint):
             self.zeta.clamp_(min=0)
         if self.rule in EIGENVALUE_BOUNDS:
             self._bound_eigenvalues(EIGENVALUE_BOUNDS[self.rule])
-        self._fix_gauge()
+        fix_gauge(self.group.weights, self.units.log_alpha, self.units.mu)
+        if self.ties_phi:
+            self._bound_alpha()
+
+    def _bound_alpha(self) -> None:
+        """A spike adds about 1/α to the precision, so cap that as Λ is capped.
+
+        This weakens the unit's W, in the fixed gauge. Raising α alone would let μ grow without end.
+        """
+        shortfall = (math.log(MIN_VARIANCE) - self.units.log_alpha).clamp_(min=0)
+        self.units.log_alpha.add_(shortfall)
+        self.units.mu.mul_(shortfall.mul_(-0.5).exp_())
 
     def _bound_eigenvalues(self, bound: float) -> None:
         precision = cast(Tensor, self.visible.precision())
@@ -93,14 +109,7 @@ class SpikeSlabConstraint(Constraint):
         k = self.units.gate.max_count(self.group.size)
         self.group.weights.copy_(shrink_to_bound(self.group.weights / scale, bound, k) * scale)
 
-    def _fix_gauge(self) -> None:
-        """(W, μ, α) → (W/c, cμ, α/c²) leaves p(v, h) as it is; take c = ‖W‖."""
-        lengths = self.group.weights.square().sum(0).sqrt_().clamp_(min=1e-12)
-        self.group.weights.div_(lengths)
-        self.group.by_filter(self.units.mu).mul_(lengths)
-        self.group.by_filter(self.units.log_alpha).sub_(lengths.log_(), alpha=2)
-
     def derive(self) -> None:
-        if self.rule in PHI_RULES:
+        if self.ties_phi:
             floor = self._floor(self.group.weights, self.units.log_alpha)
             torch.add(cast(Tensor, self.zeta), floor, out=self.group.phi)

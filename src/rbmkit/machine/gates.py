@@ -15,6 +15,7 @@ from rbmkit.machine.signals import Parameters
 class Gate:
     """Independent units. Subclasses weigh each state by a potential ψ on its count."""
 
+    is_independent = True
     is_learned = False
 
     def mean(self, drive: Tensor, bias: Tensor) -> Tensor:
@@ -43,6 +44,8 @@ class Gate:
 
 class CountLimit(Gate):
     """From ``min_count`` to ``k`` units are on in each of ``n_groups`` consecutive groups."""
+
+    is_independent = False
 
     def __init__(self, min_count: int, k: int, n_groups: int = 1) -> None:
         self.min_count, self.k, self.n_groups = min_count, k, n_groups

@@ -8,7 +8,6 @@ from torch import Tensor
 from rbmkit.kernels import gaussian
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.constraints import Constraint
-from rbmkit.machine.gates import Gate
 from rbmkit.machine.signals import Field, Hidden, Parameters
 from rbmkit.machine.visible import VisibleLayer
 
@@ -51,7 +50,7 @@ class Machine:
             self.visible.n_bernoulli == self.visible.size
             and len(self.groups) == group.coupling.n_positions == 1
             and group.units.is_binary
-            and type(group.units.gate) is Gate
+            and group.units.gate.is_independent
         )
 
     @property

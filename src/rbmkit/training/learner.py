@@ -17,6 +17,7 @@ from rbmkit.sampling.path import Moments, Path
 from rbmkit.training.optimizer import Optimizer
 from rbmkit.training.phases import PHASES
 from rbmkit.training.settings import Settings
+from rbmkit.training.sparsity import SparsityPenalty
 
 _ACTIVITY_DECAY = 0.9
 _CLAMPED_SWEEPS = 5
@@ -32,12 +33,13 @@ class Learner:
         self.phase = PHASES[settings.algorithm](machine, settings, chains)
         self.optimizer = Optimizer(machine, settings, (moments.mean, moments.activity))
         self.n_updates = 0
+        self._penalty = SparsityPenalty(machine, moments.activity)
         self._even_weights: dict[int, tuple[Tensor, Tensor]] = {}
         self._small: SmallBinary | None = None
         if machine.is_plain and settings.algorithm == "pcd":
             [name], live = machine.constraints, machine.parameters()
-            self._small_names = f"{name}.weights", "visible.bias", f"{name}.bias"
-            self._small = SmallBinary(*(live[own] for own in self._small_names))
+            names = f"{name}.weights", "visible.bias", f"{name}.bias"
+            self._small = SmallBinary({own: live[own] for own in names})
 
     def complete(self, batch: Tensor, stream: RandomStream) -> Tensor:
         """The batch with its missing entries drawn given the rest."""
@@ -57,33 +59,30 @@ class Learner:
         return torch.cat((positive, -negative)), shares
 
     def gradient(self, batch: Tensor, weights: Tensor | None = None) -> tuple[Parameters, Tensor]:
-        """An estimate of the mean log-likelihood's gradient, and the batch's hidden means."""
+        """An estimate of the mean log-likelihood's gradient, and the batch's hidden means.
+
+        Under a constraint on Φ, the gradient holds the sparsity penalty's too.
+        """
         n_rows = batch.shape[0]
         signed, shares = self._row_weights(n_rows, weights)
         if self._small and signed.shape[0] <= self._small.max_rows:
-            *gradients, activity, self.phase.chains = self._small.contrast(
+            gradient, activity, self.phase.chains = self._small.contrast(
                 batch, self.phase.chains, (signed, shares), self.settings.gibbs_steps, self.stream
             )
-            return dict(zip(self._small_names, gradients, strict=True)), activity
+            return gradient, activity
         v, fields = self.phase.contrast(batch, self.moments, self.stream)
         activities = self.machine.activities(fields)
-        gradient = self.machine.gradient(v, signed, fields, activities)
-        return gradient, shares @ side_by_side(activities)[:n_rows]
-
-    def _penalty(self) -> Parameters:
-        """The KL sparsity penalty's push on each hidden bias: weight · (target - activity)."""
-        target, weight = self.settings.sparsity, self.settings.sparsity_weight
-        if target is None or not weight:
-            return {}
-        push = (target - self.moments.activity).mul_(weight)
-        parts = push.split([group.size for group in self.machine.groups])
-        return {f"{name}.bias": p for name, p in zip(self.machine.constraints, parts, strict=True)}
+        means = side_by_side([shares @ own[:n_rows] for own in activities])
+        self._penalty.reweigh(activities, n_rows, self.settings)
+        return self.machine.gradient(v, signed, fields, activities), means
 
     def apply(self, gradient: Parameters, activity: Tensor, rate: float) -> None:
         self.n_updates += 1
         ascent.follow(self.moments.activity, activity, 1 - _ACTIVITY_DECAY)
         decay = self.settings.weight_decay
-        self.optimizer.step(gradient, self._penalty(), rate, decay, self.n_updates)
+        self.optimizer.step(
+            gradient, self._penalty.on_biases(self.settings), rate, decay, self.n_updates
+        )
         self.machine.constrain()
 
     def update(self, batch: Tensor, rate: float, weights: Tensor | None = None) -> None:

@@ -32,7 +32,12 @@ class SpikeSlabHidden(HiddenUnits):
         return super().parameters() | slab
 
     def drive(self, field: Field) -> Tensor:
-        return spike_slab.drive(field.linear, field.quadratic, self.log_alpha.exp(), self.mu)
+        return spike_slab.drive(field.linear, field.quadratic, self.log_alpha, self.mu)
+
+    def activity(self, field: Field) -> Tensor:
+        if not self.gate.is_independent:
+            return super().activity(field)
+        return spike_slab.independent_mean(*field, self.log_alpha, self.mu, self.bias)
 
     def expected_value(self, field: Field, activity: Tensor) -> Tensor:
         return activity * (field.linear / self.log_alpha.exp() + self.mu)
@@ -44,20 +49,16 @@ class SpikeSlabHidden(HiddenUnits):
     def sample(self, field: Field, stream: RandomStream) -> Hidden:
         spikes = self.gate.sample(self.drive(field), self.bias, stream)
         counters = stream.counters(spikes.shape[0])
-        alpha = self.log_alpha.exp()
-        return Hidden(
-            spike_slab.sample_slabs(field.linear, spikes, alpha, self.mu, counters), spikes
-        )
+        slabs = spike_slab.sample_slabs(field.linear, spikes, self.log_alpha, self.mu, counters)
+        return Hidden(slabs, spikes)
 
     def gradient(self, field: Field, activity: Tensor, weights: Tensor) -> HiddenGradient:
-        alpha = self.log_alpha.exp()
-        slabs, spikes, sums = spike_slab.weighted_moments(
-            field.linear, activity, weights, alpha, self.mu
+        slabs, spikes, of_bias, of_mu, of_log_alpha = spike_slab.weighted_moments(
+            field.linear, activity, weights, self.log_alpha, self.mu
         )
-        total, linear, square = sums.unbind()
-        gradient = {"bias": total, "log_alpha": square.div_(alpha).mul_(-0.5)}
+        gradient = {"bias": of_bias, "log_alpha": of_log_alpha}
         if self.fit_mu:
-            gradient["mu"] = linear
+            gradient["mu"] = of_mu
         if self.gate.is_learned:
             gradient |= self.gate.gradient(self.drive(field), self.bias, weights)
         return HiddenGradient(gradient, Hidden(slabs, spikes))
