@@ -12,12 +12,12 @@ from rbmkit.kernels.products import matmul
 
 
 class _Dictionary(TransformerMixin, BaseEstimator):
-    """A transformer with the same fast path as rbmkit's own."""
+    """A transformer on the same fast products as rbmkit's own."""
 
     def transform(self, X: np.ndarray) -> np.ndarray:
-        return self._transform_tensor(torch.tensor(X, dtype=torch.float32)).numpy()
+        return self._codes(torch.as_tensor(X, dtype=torch.float32)).numpy()
 
-    def _transform_tensor(self, x: Tensor) -> Tensor:
+    def _codes(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
 
@@ -56,7 +56,7 @@ class TriangleKMeans(_Dictionary):
         )
         return self
 
-    def _transform_tensor(self, x: Tensor) -> Tensor:
+    def _codes(self, x: Tensor) -> Tensor:
         return _triangle(x, torch.from_numpy(self.components_))
 
 
@@ -73,5 +73,5 @@ class RandomPatches(_Dictionary):
         self.components_ = (picks / np.linalg.norm(picks, axis=1, keepdims=True)).astype(np.float32)
         return self
 
-    def _transform_tensor(self, x: Tensor) -> Tensor:
+    def _codes(self, x: Tensor) -> Tensor:
         return matmul(x, torch.from_numpy(self.components_).T).sub_(self.threshold).clamp_(min=0)

@@ -68,6 +68,21 @@ def test_matches_the_naive_pipeline_however_it_is_tiled(monkeypatch, block, shap
     assert_allclose(model.transform(images), [naive(model, image) for image in images], atol=1e-4)
 
 
+@pytest.mark.parametrize("model_class", [rbmkit.RBM, rbmkit.SpikeSlabRBM])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_rbms_own_scaling_is_folded_in_for_either_sign(model_class, dtype, monkeypatch):
+    monkeypatch.setattr(patch_features, "_BATCH_VALUES", 1000)
+    images, estimator = (
+        noise(7, 11, 11, 3),
+        model_class(4, n_iter=5, learning_rate=0.1, dtype=dtype),
+    )
+    model = small(estimator.set_params(random_state=0), both_signs=True).fit(images)
+    # Whitened patches have a mean near zero, which would hide a wrong shift.
+    off_centre = np.random.default_rng(0).normal(np.linspace(-1, 1, 27), 0.5, (20, 27))
+    model.estimator_.fit(off_centre)
+    assert_allclose(model.transform(images), [naive(model, image) for image in images], atol=1e-3)
+
+
 def test_the_estimator_is_fitted_on_what_it_later_encodes():
     images = noise(6, 9, 9, 3) // 32 + np.arange(9, dtype=np.uint8)[:, None]
     model = small(PCA(5), grid=1).fit(images)

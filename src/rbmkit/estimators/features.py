@@ -69,12 +69,3 @@ class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):  # typ
         features = self._features(v.nan_to_num(0.0))
         features[gappy] = self._features_of(Hidden(expected.value, expected.activity)).to(features)
         return features
-
-    def _transform_tensor(self, x: Tensor) -> Tensor:
-        """``transform`` for complete numeric rows in the user's units, with no checks."""
-        encoding, like = self._fitted.encoding, self._fitted.machine.visible.bias
-        order = encoding.unit_column
-        x = x.to(like) if (np.diff(order) > 0).all() else x.to(like)[:, order]
-        factor = like.new_tensor(1 / encoding.scale)
-        v = torch.addcmul(like.new_tensor(-encoding.shift / encoding.scale), x, factor)
-        return self._features(v).cpu()

@@ -11,22 +11,22 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from rbmkit.data.images import check_images, image_at, image_name, white_level
-from rbmkit.data.patches import CONTRAST_FLOOR, Whitening, normalise_contrast, sample_patches
+from rbmkit.data.patches import Whitening, normalise_contrast, sample_patches
 from rbmkit.estimators.arguments import flag, whole
+from rbmkit.estimators.patch_codes import PatchCoder
 from rbmkit.estimators.persistence import Savable, from_state, to_state
 from rbmkit.exceptions import DataWarning
-from rbmkit.kernels.patches import add_pooled, centred_patches
-from rbmkit.kernels.products import matmul
+from rbmkit.kernels.patches import add_pooled
 
 # Patches encoded at once: few enough to stay in cache, enough to repay each call's set-up.
 _BLOCK = 1280
+# Pixels checked and stacked at once. Between products, Python runs slowly on cold caches.
+_BATCH_VALUES = 2**18
 # Pixels whose range is this many times off the fitted one are taken to be on another scale.
 _SUSPECT_RATIO = 50
 
@@ -116,7 +116,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
     def transform(self, X: Any) -> NDArray[np.float32]:
         """A row for each image, ordered by cell (in reading order), then sign, then code.
 
-        Beyond the output, memory holds one image or block of patches at a time.
+        Beyond the output, memory holds one image, or a few small ones, and a block of patches.
         """
         check_is_fitted(self)
         self._check_options()
@@ -125,14 +125,11 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         images = check_images(X)
         n_signs = 2 if self.both_signs else 1
         out = np.zeros((len(images), self.grid, self.grid, n_signs, self.n_codes_), np.float32)
-        # The kernel gives each patch column by column, so whiten from that order.
-        places = np.arange(len(self.whitening_.mean)).reshape(self.patch_size, self.patch_size, -1)
-        order = places.transpose(1, 0, 2).ravel()
-        whitening = Whitening(self.whitening_.mean[order], self.whitening_.matrix[order])
+        coder = PatchCoder(self.estimator_, self.whitening_, self.patch_size, self.stride)
         start = 0
         with torch.no_grad():
             for batch in self._batches(images):
-                self._pool_into(out[start : start + len(batch)], batch, whitening)
+                self._pool_into(out[start : start + len(batch)], batch, coder)
                 start += len(batch)
         return out.reshape(len(images), -1)
 
@@ -163,11 +160,11 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         return (side - self.patch_size) // self.stride + 1
 
     def _batches(self, images: Sequence[Any]) -> Iterator[NDArray[Any]]:
-        """Runs of like images ``[n, h, w, channels]`` that fill at most a block, or one image."""
+        """Runs of like images ``[n, h, w, channels]`` of few values in all, or one image."""
         for (shape, _), run in itertools.groupby(
             self._checked(images), lambda image: (image.shape, image.dtype)
         ):
-            n = max(1, _BLOCK // (self._n_positions(shape[0]) * self._n_positions(shape[1])))
+            n = max(1, _BATCH_VALUES // math.prod(shape))
             while batch := list(itertools.islice(run, n)):
                 yield np.stack(batch) if len(batch) > 1 else batch[0][None]
 
@@ -191,43 +188,30 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
                 stacklevel=2,
             )
 
-    def _pool_into(self, out: NDArray[Any], batch: NDArray[Any], whitening: Whitening) -> None:
-        """Add up ``out[n, grid, grid, signs, codes]``, a tile of positions at a time."""
+    def _pool_into(self, out: NDArray[Any], batch: NDArray[Any], coder: PatchCoder) -> None:
+        """Add up ``out[n, grid, grid, signs, codes]``, a block of positions at a time."""
         down, across = (self._n_positions(side) for side in batch.shape[1:3])
         tile_width = min(across, _BLOCK)
-        tile_height = _BLOCK // tile_width
+        tile_height, n_images = _BLOCK // tile_width, max(1, _BLOCK // (down * across))
+        scale = 255 / (white_level(batch.dtype) or self.pixel_range_)
         for top, left in itertools.product(
             range(0, down, tile_height), range(0, across, tile_width)
         ):
             height, width = min(tile_height, down - top), min(tile_width, across - left)
-            tile = batch[:, self._span(top, height), self._span(left, width)]
-            whitened = self._whitened(tile, whitening)
+            tiles = batch[:, self._span(top, height), self._span(left, width)]
+            pixels = np.empty((*tiles.shape[:3], self.n_channels_), np.float32)
+            np.multiply(tiles, scale, out=pixels, dtype=np.float32)
             by_row = _cell_weights(down, self.grid)[:, top : top + height].copy()
             by_column = _cell_weights(across, self.grid)[:, left : left + width].copy()
-            for sign, rows in enumerate((whitened, -whitened) if self.both_signs else (whitened,)):
-                codes = self._encode(rows).reshape(len(batch), height, width, self.n_codes_)
-                add_pooled(codes, by_row, by_column, sign, out)
+            for first in range(0, len(batch), n_images):
+                own = slice(first, first + n_images)
+                for sign, codes in enumerate(coder.codes(pixels[own], both_signs=self.both_signs)):
+                    maps = codes.reshape(-1, height, width, self.n_codes_)
+                    add_pooled(maps, by_row, by_column, sign, out[own])
 
     def _span(self, first: int, count: int) -> slice:
         """The pixels under ``count`` positions along one side."""
         return slice(first * self.stride, (first + count - 1) * self.stride + self.patch_size)
-
-    def _whitened(self, tile: NDArray[Any], whitening: Whitening) -> Tensor:
-        pixels = np.empty((*tile.shape[:3], self.n_channels_), np.float32)
-        scale = 255 / (white_level(tile.dtype) or self.pixel_range_)
-        np.multiply(tile, scale, out=pixels, dtype=np.float32)
-        centred = centred_patches(
-            pixels, self.patch_size, self.stride, CONTRAST_FLOOR, whitening.mean
-        )
-        return matmul(centred, torch.from_numpy(whitening.matrix))
-
-    def _encode(self, rows: Tensor) -> Tensor:
-        if hasattr(self.estimator_, "_transform_tensor"):
-            encoded: Tensor = self.estimator_._transform_tensor(rows)
-            return encoded
-        codes = self.estimator_.transform(rows.numpy())
-        dense = codes.toarray() if sparse.issparse(codes) else codes
-        return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))
 
     def _fitted_state(self) -> dict[str, Any]:
         return {

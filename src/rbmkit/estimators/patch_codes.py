@@ -1,0 +1,54 @@
+"""From pixels to an estimator's code for each patch, in as few passes as it allows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+from torch import Tensor
+
+from rbmkit.data.patches import CONTRAST_FLOOR, Whitening
+from rbmkit.estimators.features import Features
+from rbmkit.kernels.patches import centred_patches
+from rbmkit.kernels.products import matmul
+
+
+class PatchCoder:
+    """Cuts, normalises, whitens and encodes. For an RBM, one product whitens and standardises."""
+
+    def __init__(self, estimator: Any, whitening: Whitening, size: int, stride: int) -> None:
+        self._estimator, self._size, self._stride = estimator, size, stride
+        mean, matrix = whitening.mean, whitening.matrix
+        self._mirror: Tensor | float = 0.0  # A row and that of the negated patch add up to this.
+        self._takes_units = (
+            isinstance(estimator, Features) and not estimator._fitted.encoding.category_sizes
+        )
+        if self._takes_units:
+            encoding = estimator._fitted.encoding
+            shift = np.empty(len(mean))
+            shift[encoding.unit_column] = encoding.shift
+            mean = whitening.invert(shift[None])[0]
+            matrix = matrix[:, encoding.unit_column] / encoding.scale
+            self._mirror = torch.from_numpy(-2 * encoding.shift / encoding.scale).float()
+        # The kernel gives each patch column by column, so whiten from that order.
+        order = np.arange(len(mean)).reshape(size, size, -1).transpose(1, 0, 2).ravel()
+        self._mean = mean[order].astype(np.float32)
+        self._matrix = torch.from_numpy(matrix[order].astype(np.float32, order="C"))
+
+    def codes(self, pixels: NDArray[np.float32], *, both_signs: bool) -> Iterator[Tensor]:
+        """A row for each patch of ``pixels[n, h, w, channels]``; then, if asked, its negative's."""
+        centred = centred_patches(pixels, self._size, self._stride, CONTRAST_FLOOR, self._mean)
+        rows = matmul(centred, self._matrix)
+        # Negated first, since another library's transformer may write to its input.
+        return map(self._encode, (rows, self._mirror - rows) if both_signs else (rows,))
+
+    def _encode(self, rows: Tensor) -> Tensor:
+        estimator = self._estimator
+        if self._takes_units:
+            features: Tensor = estimator._features(rows.to(estimator._fitted.machine.visible.bias))
+            return features
+        codes = estimator.transform(rows.numpy())
+        dense = codes.toarray() if sparse.issparse(codes) else codes
+        return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))
