@@ -3,33 +3,42 @@
 import functools
 from typing import Any
 
-from experiments.cifar.pipeline import cached_cifar, evaluate, screen, work_folder
-from experiments.cifar.rows import ROWS, TRIALS
+from experiments.cifar.pipeline import cached_cifar, evaluate, validate, work_folder
+from experiments.cifar.rows import FINALISTS, ROWS, TRIALS
 from experiments.common import Results, parser
+
+# For each stage, its file of results and the encoders that it runs unless told otherwise.
+STAGES = {
+    "screen": ("cifar_screen", TRIALS),
+    "validate": ("cifar_validation", FINALISTS),
+    "test": ("cifar", ROWS),
+}
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--rows", nargs="+", metavar="ROW", help=f"from: {', '.join(ROWS)}")
     options.add_argument(
-        "--screen",
-        action="store_true",
-        help="a cheap score on validation images only, for the rows or the TRIALS in rows.py",
+        "--stage",
+        choices=STAGES,
+        default="test",
+        help="screen and validate see no test image; they run TRIALS and FINALISTS in rows.py",
     )
     arguments = options.parse_args()
-    encoders = ROWS | TRIALS if arguments.screen else ROWS
-    names = arguments.rows or list(TRIALS if arguments.screen else ROWS)
+    file, own = STAGES[arguments.stage]
+    encoders, names = ROWS | own, arguments.rows or list(own)
     if unknown := [name for name in names if name not in encoders]:
         options.error(f"no row {', '.join(unknown)}; choose from {', '.join(encoders)}")
     cifar = cached_cifar(arguments.data)
 
     def run(name: str) -> dict[str, Any]:
         folder = work_folder(name, encoders[name])
-        if arguments.screen:
-            return screen(encoders[name], cifar.train, cifar.train_labels, folder)
-        return evaluate(encoders[name], cifar, folder)
+        if arguments.stage == "test":
+            return evaluate(encoders[name], cifar, folder)
+        is_cheap = arguments.stage == "screen"
+        return validate(encoders[name], cifar.train, cifar.train_labels, folder, is_cheap=is_cheap)
 
-    results = Results("cifar_screen" if arguments.screen else "cifar")
+    results = Results(file)
     finished = {name: results.once(name, functools.partial(run, name)) for name in names}
     print("| Encoder | Features | Validation, % | Test, % | CPU, s |\n|---|---|---|---|---|")
     for name, row in finished.items():

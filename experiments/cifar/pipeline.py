@@ -73,19 +73,22 @@ def _describe(encoder: PatchFeatures) -> str:
     return " ".join(encoder.__repr__(N_CHAR_MAX=10_000).split())
 
 
-def screen(
-    encoder: PatchFeatures, images: np.ndarray, labels: np.ndarray, folder: Path
+def validate(
+    encoder: PatchFeatures, images: np.ndarray, labels: np.ndarray, folder: Path, *, is_cheap: bool
 ) -> dict[str, Any]:
-    """A cheap score for tuning: stride 2, fitted on the first training images, tried on the last.
+    """The accuracy on the last training images, as ``evaluate`` finds it.
 
-    It is several points below the full pipeline's, so compare it only with its own kind.
+    The cheap score takes stride 2 and fits the SVM on the first fifth of the images alone. It is
+    several points lower, so compare it only with its own kind.
     """
     part = len(images) // _PARTS
-    used = np.r_[:part, -part:0]
-    coarse = fitted(encoder, images[:part], folder).set_params(stride=2)
-    features = standardised_features(coarse, images[used])
-    spectrum = Spectrum.estimate(features[:part])
-    _, result = _choose_penalty(features, torch.from_numpy(labels[used]), part, spectrum)
+    model = fitted(encoder, images[:part], folder)
+    if is_cheap:
+        used = np.r_[:part, -part:0]
+        model, images, labels = model.set_params(stride=2), images[used], labels[used]
+    features, n_fit = standardised_features(model, images), len(images) - part
+    spectrum = Spectrum.estimate(features[:n_fit])
+    _, result = _choose_penalty(features, torch.from_numpy(labels), n_fit, spectrum)
     return {"encoder": _describe(clone(encoder)), **result}
 
 

@@ -47,7 +47,17 @@ ROWS = {
     "random-patches-1024": patches(RandomPatches(1024, threshold=0.0)),
 }
 
-# Settings compared by ``--screen``, which cannot reach the test set.
+# Settings compared in the whole pipeline, on validation images. Seven epochs are the default.
+FINALISTS = {
+    f"activity-{percent}-epochs-{n_iter}": spike_slab(sparsity=percent / 100, n_iter=n_iter)
+    for percent, lengths in {5: [7, 20], 10: [7, 20], 12: [40, 63], 15: [7, 126], 20: [63]}.items()
+    for n_iter in lengths
+} | {
+    # As many updates as the protocol, on six times the patches, cut at any position.
+    "activity-15-more-patches": spike_slab(n_iter=10).set_params(fit_stride=1, max_patches=10**6)
+}
+
+# Settings compared cheaply, on validation images.
 TRIALS = {
     "kmeans-256-10-iterations": patches(TriangleKMeans(256, n_iter=10)),
     **{

@@ -81,3 +81,11 @@ def test_a_large_convolutional_model_is_not_unrolled(monkeypatch):
     monkeypatch.delattr(partition, "UnrolledSpikeSlab")
     with pytest.warns(LikelihoodWarning):
         assert not model.log_partition(n_chains=2, n_steps=2).is_proper
+
+
+@pytest.mark.parametrize(("n_updates", "target"), [(19_999, 0.05), (20_000, 0.1), (80_000, 0.15)])
+def test_a_longer_run_aims_for_more_activity_but_chunks_and_limits_do_not(n_updates, target):
+    settings = {"n_iter": n_updates, "batch_size": len(X), "callback": lambda model: True}
+    assert SpikeSlabRBM(4, **settings).fit(X).sparsity_ == target
+    assert SpikeSlabRBM(4, k=1, **settings).fit(X).sparsity_ == 0.25
+    assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.05

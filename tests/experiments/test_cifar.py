@@ -7,7 +7,7 @@ from sklearn.svm import LinearSVC
 
 from experiments.cifar import encoding, svm
 from experiments.cifar.baselines import RandomPatches, TriangleKMeans
-from experiments.cifar.pipeline import evaluate, screen
+from experiments.cifar.pipeline import evaluate, validate
 from experiments.cifar.rows import patches
 from rbmkit.datasets import Splits
 
@@ -59,7 +59,9 @@ def test_test_labels_change_nothing_but_the_test_score(tmp_path):
     )
     assert (right["test_accuracy"], wrong["test_accuracy"]) == (100, 0)
     assert right["validation_by_penalty"] == wrong["validation_by_penalty"]
-    assert screen(encoder, train, labels, tmp_path)["validation_accuracy"] == 100
+    whole = validate(encoder, train, labels, tmp_path, is_cheap=False)
+    assert whole["validation_by_penalty"] == right["validation_by_penalty"]
+    assert validate(encoder, train, labels, tmp_path, is_cheap=True)["validation_accuracy"] == 100
     assert not list(tmp_path.iterdir())
 
 

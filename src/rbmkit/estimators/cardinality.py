@@ -94,7 +94,7 @@ class CardinalityRBM(BinaryHiddenRBM):
             values = given[: k + 1]
         return {"log_potential": values.tolist(), "is_learned": is_learned}
 
-    def _automatic_sparsity(self, machine: Machine) -> float | None:
+    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
         count = machine.blueprint["hidden"]["hidden"]["count"]
         share = count["k"] * count["n_groups"] / machine.n_hidden
         return share if share < 1 else None

@@ -38,7 +38,8 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     n_global : the number of dense units beside the convolutional ones.
     image_shape : (height, width) or (height, width, channels), for flat rows.
     constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
-    radius, fit_mu, fit_phi, features, sparsity : as for ``SpikeSlabRBM``.
+    radius, fit_mu, fit_phi, features : as for ``SpikeSlabRBM``.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05.
     """
 
     n_components: int = 64
@@ -46,6 +47,10 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     filter_size: int = 9
     n_global: int = 1000
     image_shape: tuple[int, ...] | None = None
+
+    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
+        """That of a short run, since the targets for long ones were chosen on patches alone."""
+        return super()._automatic_sparsity(machine, 0)
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         X = _with_shape(X)

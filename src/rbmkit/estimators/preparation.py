@@ -1,5 +1,6 @@
 """From arguments and data to a model that is ready for its next update."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -33,7 +34,7 @@ class Preparation(Model):
     def _design(self, X: Any, sample_weight: Any) -> Design:
         raise NotImplementedError
 
-    def _automatic_sparsity(self, machine: Machine) -> float | None:
+    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
         """Equal use of every unit where their count is limited, and otherwise no penalty."""
         (group, *_) = machine.groups
         share = group.units.gate.max_count(group.size) / group.size
@@ -42,11 +43,17 @@ class Preparation(Model):
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         """Set whatever depends on the rows besides the parameters."""
 
-    def _settings(self, machine: Machine, n_rows: float, seed: int) -> Settings:
-        given = self.get_params(deep=False)
-        if arguments.is_auto(self.sparsity):
-            given["sparsity"] = self._automatic_sparsity(machine)
-        return defaults.resolve(given, machine, n_rows, seed)
+    def _settings(self, machine: Machine, n_rows: float, seed: int, *, is_chunk: bool) -> Settings:
+        given, is_auto = self.get_params(deep=False), arguments.is_auto(self.sparsity)
+        if is_auto:
+            given["sparsity"] = None
+        settings = defaults.resolve(given, machine, n_rows, seed)
+        n_updates = settings.n_iter * math.ceil(n_rows / settings.batch_size)
+        if is_chunk:  # n_iter plans nothing here.
+            settings, n_updates = replace(settings, phi_pace=1.0, n_restarts=0), 0
+        if is_auto:
+            return replace(settings, sparsity=self._automatic_sparsity(machine, n_updates))
+        return settings
 
     def _build(self, encoding: Encoding, hidden: dict[str, Blueprint]) -> Machine:
         visible = {
@@ -71,9 +78,7 @@ class Preparation(Model):
             validation = self._validation_rows(X_val, encoding, machine)
         elif arguments.flag("early_stopping", self.early_stopping) and not is_chunk:
             rows, validation = self._hold_out(rows, seed)
-        settings = self._settings(machine, len(rows), seed)
-        if is_chunk:  # n_iter plans nothing here.
-            settings = replace(settings, phi_pace=1.0, n_restarts=0)
+        settings = self._settings(machine, len(rows), seed, is_chunk=is_chunk)
         activity = settings.initial_activity(machine.n_hidden)
         mean, variance = (moment.to(**place) for moment in rows.moments())
         self._adapt_to(machine, rows)
@@ -113,7 +118,7 @@ class Preparation(Model):
         rows = self._rows(X, fitted.machine, sample_weight)
         mean, variance = rows.moments()
         n_rows = seen.n_rows + len(rows)
-        new = self._settings(fitted.machine, n_rows, learner.settings.seed)
+        new = self._settings(fitted.machine, n_rows, learner.settings.seed, is_chunk=True)
         self._adapt_to(fitted.machine, rows)
         learner.settings = replace(
             learner.settings, n_restarts=0, **{k: getattr(new, k) for k in _ADJUSTABLE}

@@ -81,6 +81,7 @@ class RBM(BinaryHiddenRBM):
         named = {"hidden.weights": weights.T, "visible.bias": a, "hidden.bias": b}
         machine.load({name: torch.tensor(value.copy()) for name, value in named.items()})
         moments = guessed_moments(machine, RandomStream(0, machine.device))
-        settings = model._settings(machine, moments.n_rows, seed_from(model.random_state))
+        seed = seed_from(model.random_state)
+        settings = model._settings(machine, moments.n_rows, seed, is_chunk=False)
         model._state = Fitted(encoding, Learner(machine, settings, moments))
         return model

@@ -22,7 +22,8 @@ from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Hidden
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
 
-_DEFAULT_ACTIVITY = 0.05
+# The activity that gave the best features on validation images, from each number of updates on.
+_ACTIVITY_FROM = {0: 0.05, 20_000: 0.10, 80_000: 0.15}
 _BALL_MARGIN = 1.25
 _FEATURES = ("spike", "slab", "both")
 
@@ -46,8 +47,9 @@ class BaseSpikeSlabRBM(BaseRBM):
             "fit_phi": flag("fit_phi", self.fit_phi),
         }
 
-    def _automatic_sparsity(self, machine: Machine) -> float | None:
-        return super()._automatic_sparsity(machine) or _DEFAULT_ACTIVITY
+    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
+        reached = max(least for least in _ACTIVITY_FROM if least <= n_updates)
+        return super()._automatic_sparsity(machine, n_updates) or _ACTIVITY_FROM[reached]
 
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         if next(iter(machine.blueprint["hidden"].values()))["slab"]["constraint"] != "ball":
@@ -154,7 +156,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         constraint on Φ still sets the part of Φ that it needs.
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
         ``"both"``, spikes first.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N, or 0.05 with no k.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N. With no k it is
+        0.05, or 0.10 in a run of 20,000 updates or more, and 0.15 from 80,000.
     """
 
     _: KW_ONLY
