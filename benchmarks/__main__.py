@@ -1,4 +1,4 @@
-"""Print every speed ratio as a Markdown table. Run it on an otherwise idle machine."""
+"""Print every speed ratio, and where the time goes. Run it on an otherwise idle machine."""
 
 import argparse
 import importlib
@@ -8,8 +8,10 @@ import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.harness import Comparison
+from benchmarks.shares import PARTS, shares
 
 SUITES = ("binary", "cardinality", "spike_slab", "patches", "time_to_quality")
+_PROFILED = ("binary", "spike_slab", "patches")
 
 
 def _line(row: Comparison) -> str:
@@ -25,7 +27,7 @@ def main() -> None:
     options.add_argument("data", type=Path, help="the data folder; see docs/datasets.md")
     options.add_argument("--suites", nargs="+", choices=SUITES, default=SUITES)
     arguments = options.parse_args()
-    suites = [importlib.import_module(f"benchmarks.{name}") for name in arguments.suites]
+    suites = {name: importlib.import_module(f"benchmarks.{name}") for name in arguments.suites}
     with threadpool_limits(torch.get_num_threads()):
         for pool in threadpool_info():
             print(
@@ -33,9 +35,15 @@ def main() -> None:
             )
         print("\n| Work | Against | Ours, ms | Theirs, ms | Ratio | Target | Met | First call, s |")
         print("|---|---|---|---|---|---|---|---|")
-        for suite in suites:
+        profiles = {}
+        for name, suite in suites.items():
             for row in suite.run(arguments.data):
                 print(_line(row), flush=True)
+                if name in _PROFILED:
+                    profiles[row.work] = shares(row.ours.call)
+    print(f"\n| Work | {' | '.join(PARTS)} |\n{'|---' * (1 + len(PARTS))}|")
+    for work, found in profiles.items():
+        print(f"| {work} | {' | '.join(f'{found[part]:.0%}' for part in PARTS)} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ _SWEEPS = 20
 
 
 def _per(timings: dict[str, Timing], count: int) -> dict[str, Timing]:
-    return {name: Timing(own.median / count, own.first) for name, own in timings.items()}
+    return {name: replace(own, median=own.median / count) for name, own in timings.items()}
 
 
 def _fastest(timings: dict[str, Timing], names: Any) -> str:

@@ -12,6 +12,7 @@ class Timing:
 
     median: float
     first: float
+    call: Callable[[], object] | None = None  # To run again under the profiler.
 
 
 @dataclass(frozen=True)
@@ -47,4 +48,4 @@ def interleaved(
         for name, call in calls.items():
             time.sleep(0.15)  # The previous library's worker threads spin for a while.
             seen[name].append(_seconds(call, counts[name]))
-    return {name: Timing(statistics.median(seen[name]), first[name]) for name in calls}
+    return {name: Timing(statistics.median(seen[name]), first[name], calls[name]) for name in calls}

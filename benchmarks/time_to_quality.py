@@ -16,8 +16,9 @@ from rbmkit import RBM
 from rbmkit.datasets import load_mnist
 
 SECONDS = 300
-_TUNING_SECONDS = 10
-_SETTINGS = ((0.01, 20), (0.01, 100), (0.03, 100), (0.1, 100))  # Rate and batch size.
+_TUNING_SECONDS = 30
+_FINALISTS = 2  # A short trial favours a high rate, so the runner-up gets a whole run too.
+_SETTINGS = ((0.01, 20), (0.01, 100), (0.03, 100), (0.1, 100), (0.3, 100))  # Rate and batch size.
 _STEPS = 1500
 
 
@@ -41,11 +42,14 @@ def run(data: Path) -> list[Comparison]:
     train, test = ((own > 127).astype(np.float32) for own in (mnist.train, mnist.test))
     train, validation = train[:50_000], train[50_000:]
     scores = {own: _score(_peer(train, *own, _TUNING_SECONDS), validation) for own in _SETTINGS}
-    peer = _peer(train, *max(scores, key=scores.__getitem__), SECONDS)
-    to_beat, their_test = _score(peer, validation), _score(peer, test)
-    print(f"scikit-learn: validation by setting {scores}, then {to_beat}; test {their_test}")
+    best = sorted(scores, key=scores.__getitem__)[-_FINALISTS:]
+    peers = {own: _peer(train, *own, SECONDS) for own in best}
+    finals = {own: _score(peer, validation) for own, peer in peers.items()}
+    chosen = max(finals, key=finals.__getitem__)
+    to_beat, their_test = finals[chosen], _score(peers[chosen], test)
+    print(f"scikit-learn: validation by setting {scores}, then {finals}; test {their_test}")
     RBM(500, n_iter=1).fit(train[:1000])  # Compilation is reported apart.
-    for n_epochs in (10, 20, 40, 80):
+    for n_epochs in (5, 10, 20, 40, 80):
         start = time.perf_counter()
         model = RBM(500, n_iter=n_epochs, random_state=0).fit(train)
         seconds = time.perf_counter() - start
