@@ -27,14 +27,17 @@ SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
     "mnist": (
         "mnist",
         RBM,
-        [_LARGE | {"n_iter": 120, "learning_rate": 2e-3, "weight_decay": 1e-4}],
+        [
+            _LARGE | {"n_iter": 120, "learning_rate": 2e-3, "weight_decay": decay, "gibbs_steps": k}
+            for decay, k in ((1e-4, 3), (4e-5, 6))
+        ],
     ),
     "silhouettes": (
         "silhouettes",
         RBM,
         [
             _LARGE | {"n_iter": 200, "learning_rate": 2e-3, "weight_decay": decay, "gibbs_steps": k}
-            for decay, k in ((1e-3, 3), (2.5e-3, 3), (5e-4, 10))
+            for decay, k in ((1e-3, 3), (2.5e-3, 3), (5e-4, 10), (2e-4, 25))
         ],
     ),
     "mnist-cardinality": (

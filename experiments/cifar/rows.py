@@ -18,6 +18,11 @@ def spike_slab(n_units: int = 256, *, both_signs: bool = False, **options: Any) 
     return patches(SpikeSlabRBM(n_units, **protocol | options), both_signs=both_signs)
 
 
+def on_more_patches(**options: Any) -> PatchFeatures:
+    """As many updates as the protocol, on six times the patches, cut at any position."""
+    return spike_slab(n_iter=10, **options).set_params(fit_stride=1, max_patches=10**6)
+
+
 # The paper's Table 1, then two models that it does not have.
 VARIANTS: dict[str, dict[str, Any]] = {
     "ball": {},
@@ -50,11 +55,12 @@ ROWS = {
 # Settings compared in the whole pipeline, on validation images. Seven epochs are the default.
 FINALISTS = {
     f"activity-{percent}-epochs-{n_iter}": spike_slab(sparsity=percent / 100, n_iter=n_iter)
-    for percent, lengths in {5: [7, 20], 10: [7, 20], 12: [40, 63], 15: [7, 126], 20: [63]}.items()
+    for percent, lengths in {5: [7], 10: [7, 20], 12: [40], 15: [7, 126], 20: [63]}.items()
     for n_iter in lengths
 } | {
-    # As many updates as the protocol, on six times the patches, cut at any position.
-    "activity-15-more-patches": spike_slab(n_iter=10).set_params(fit_stride=1, max_patches=10**6)
+    "activity-15-more-patches": on_more_patches(),
+    "activity-12-more-patches": on_more_patches(sparsity=0.12),
+    "activity-15-more-patches-3-sweeps": on_more_patches(gibbs_steps=3),
 }
 
 # Settings compared cheaply, on validation images.
