@@ -83,6 +83,24 @@ def test_an_rbms_own_scaling_is_folded_in_for_either_sign(model_class, dtype, mo
     assert_allclose(model.transform(images), [naive(model, image) for image in images], atol=1e-3)
 
 
+class Complement(rbmkit.RBM):
+    def transform(self, X):
+        return 1 - super().transform(X)
+
+
+def test_a_subclass_keeps_its_own_transform():
+    images = noise(3, 9, 9, 3)
+    model = small(Complement(4, n_iter=5, learning_rate=0.1, random_state=0)).fit(images)
+    assert_allclose(model.transform(images), [naive(model, image) for image in images], atol=1e-3)
+
+
+def test_bernoulli_columns_refuse_patches_as_they_would_any_other_rows():
+    model = small(rbmkit.RBM(4, n_iter=1, random_state=0)).fit(noise(3, 9, 9, 3))
+    model.estimator_.fit(np.random.default_rng(0).integers(2, size=(20, 27)))
+    with pytest.raises(ValueError, match="reads that column as 0/1"):
+        model.transform(noise(3, 9, 9, 3))
+
+
 def test_the_estimator_is_fitted_on_what_it_later_encodes():
     images = noise(6, 9, 9, 3) // 32 + np.arange(9, dtype=np.uint8)[:, None]
     model = small(PCA(5), grid=1).fit(images)
@@ -224,7 +242,7 @@ def test_the_fast_path_is_taken_and_agrees(monkeypatch, kind):
     images = noise(3, 12, 12, 3)
     model = small(kind(5, n_iter=10, learning_rate=0.05), both_signs=True).fit(images)
     expected = [naive(model, image) for image in images]
-    monkeypatch.setattr(kind, "transform", None)
+    monkeypatch.setattr(kind, "_map", None)
     assert_allclose(model.transform(images), expected, atol=1e-4)
 
 

@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from rbmkit import ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit.estimators import spike_slab
 from rbmkit.exceptions import LikelihoodWarning
 from rbmkit.likelihood import partition
 from tests.estimators.examples import MODELS, reals
@@ -84,8 +85,14 @@ def test_a_large_convolutional_model_is_not_unrolled(monkeypatch):
 
 
 @pytest.mark.parametrize(("n_updates", "target"), [(19_999, 0.05), (20_000, 0.1), (80_000, 0.15)])
-def test_a_longer_run_aims_for_more_activity_but_chunks_and_limits_do_not(n_updates, target):
+def test_a_longer_run_aims_for_more_activity_but_short_streams_and_limits_do_not(n_updates, target):
     settings = {"n_iter": n_updates, "batch_size": len(X), "callback": lambda model: True}
     assert SpikeSlabRBM(4, **settings).fit(X).sparsity_ == target
     assert SpikeSlabRBM(4, k=1, **settings).fit(X).sparsity_ == 0.25
     assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.05
+
+
+def test_a_chunk_counts_the_updates_before_it(monkeypatch):
+    monkeypatch.setattr(spike_slab, "_ACTIVITY_FROM", {0: 0.05, 3: 0.1})
+    model = SpikeSlabRBM(4, n_iter=3, batch_size=len(X)).fit(X)
+    assert model.sparsity_ == model.partial_fit(X).sparsity_ == 0.1

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from sklearn.datasets import load_sample_images
 
 from rbmkit import SpikeSlabRBM
+from rbmkit.data.patches import Whitening, extract_patches, normalise_contrast
 from rbmkit.training.learner import Learner
 from rbmkit.training.settings import Settings
 from rbmkit.training.sparsity import SparsityPenalty
@@ -64,3 +66,13 @@ def test_many_flat_rows_leave_alpha_near_its_floor_and_the_run_whole():
     model, _ = fitted_with_flat_rows(1000)
     assert 0.0099 < model.alpha_.min() < 0.1
     assert model.history_[-1]["epoch"] == 60
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_the_default_target_under_a_limit_leaves_the_slabs_their_variance():
+    photos = np.stack(load_sample_images().images)[..., 0]
+    patches = normalise_contrast(extract_patches(photos, 5, stride=15))
+    settings = {"learning_rate": 0.02, "n_iter": 25, "gibbs_steps": 1, "random_state": 0}
+    model = SpikeSlabRBM(16, k=4, constraint="phi_scalar", **settings)
+    model.fit(Whitening.fit(patches).apply(patches))
+    assert np.median(model.alpha_) < 20  # A target of k/N takes it into the hundreds.

@@ -16,21 +16,17 @@ from rbmkit.kernels.products import matmul
 
 
 class PatchCoder:
-    """Cuts, normalises, whitens and encodes. For an RBM, one product whitens and standardises."""
+    """Cuts, normalises, whitens and encodes. For a Gaussian RBM, whitening standardises too."""
 
     def __init__(self, estimator: Any, whitening: Whitening, size: int, stride: int) -> None:
         self._estimator, self._size, self._stride = estimator, size, stride
         mean, matrix = whitening.mean, whitening.matrix
         self._mirror: Tensor | float = 0.0  # A row and that of the negated patch add up to this.
-        self._takes_units = (
-            isinstance(estimator, Features) and not estimator._fitted.encoding.category_sizes
-        )
+        is_ours = getattr(type(estimator), "transform", None) is Features.transform
+        self._takes_units = is_ours and estimator._fitted.encoding.n_gaussian == len(mean)
         if self._takes_units:
             encoding = estimator._fitted.encoding
-            shift = np.empty(len(mean))
-            shift[encoding.unit_column] = encoding.shift
-            mean = whitening.invert(shift[None])[0]
-            matrix = matrix[:, encoding.unit_column] / encoding.scale
+            mean, matrix = whitening.invert(encoding.shift[None])[0], matrix / encoding.scale
             self._mirror = torch.from_numpy(-2 * encoding.shift / encoding.scale).float()
         # The kernel gives each patch column by column, so whiten from that order.
         order = np.arange(len(mean)).reshape(size, size, -1).transpose(1, 0, 2).ravel()

@@ -43,14 +43,16 @@ class Preparation(Model):
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         """Set whatever depends on the rows besides the parameters."""
 
-    def _settings(self, machine: Machine, n_rows: float, seed: int, *, is_chunk: bool) -> Settings:
+    def _settings(
+        self, machine: Machine, n_rows: float, seed: int, *, is_chunk: bool, n_done: int = 0
+    ) -> Settings:
         given, is_auto = self.get_params(deep=False), arguments.is_auto(self.sparsity)
         if is_auto:
             given["sparsity"] = None
         settings = defaults.resolve(given, machine, n_rows, seed)
         n_updates = settings.n_iter * math.ceil(n_rows / settings.batch_size)
-        if is_chunk:  # n_iter plans nothing here.
-            settings, n_updates = replace(settings, phi_pace=1.0, n_restarts=0), 0
+        if is_chunk:  # n_iter plans nothing here, so the run is as long as it has been.
+            settings, n_updates = replace(settings, phi_pace=1.0, n_restarts=0), n_done
         if is_auto:
             return replace(settings, sparsity=self._automatic_sparsity(machine, n_updates))
         return settings
@@ -118,7 +120,9 @@ class Preparation(Model):
         rows = self._rows(X, fitted.machine, sample_weight)
         mean, variance = rows.moments()
         n_rows = seen.n_rows + len(rows)
-        new = self._settings(fitted.machine, n_rows, learner.settings.seed, is_chunk=True)
+        new = self._settings(
+            fitted.machine, n_rows, learner.settings.seed, is_chunk=True, n_done=learner.n_updates
+        )
         self._adapt_to(fitted.machine, rows)
         learner.settings = replace(
             learner.settings, n_restarts=0, **{k: getattr(new, k) for k in _ADJUSTABLE}

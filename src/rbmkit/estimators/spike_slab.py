@@ -17,7 +17,7 @@ from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.inspection import as_array
 from rbmkit.machine.build import Blueprint
-from rbmkit.machine.constraints import CONSTRAINTS
+from rbmkit.machine.constraints import CONSTRAINTS, PHI_RULES
 from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Hidden
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
@@ -48,8 +48,11 @@ class BaseSpikeSlabRBM(BaseRBM):
         }
 
     def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
-        reached = max(least for least in _ACTIVITY_FROM if least <= n_updates)
-        return super()._automatic_sparsity(machine, n_updates) or _ACTIVITY_FROM[reached]
+        ceiling = super()._automatic_sparsity(machine, n_updates)
+        if ceiling is None:
+            return _ACTIVITY_FROM[max(least for least in _ACTIVITY_FROM if least <= n_updates)]
+        # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
+        return ceiling / 2 if self.constraint in PHI_RULES else ceiling
 
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         if next(iter(machine.blueprint["hidden"].values()))["slab"]["constraint"] != "ball":
@@ -156,8 +159,9 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         constraint on Φ still sets the part of Φ that it needs.
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
         ``"both"``, spikes first.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is k / N. With no k it is
-        0.05, or 0.10 in a run of 20,000 updates or more, and 0.15 from 80,000.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05, or 0.10 in a run of
+        20,000 updates or more, and 0.15 from 80,000. With a limit it is k / N, or half that under
+        a constraint on Φ.
     """
 
     _: KW_ONLY
