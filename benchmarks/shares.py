@@ -29,7 +29,10 @@ def _part(file: str) -> str:
 
 
 def shares(call: Callable[[], object]) -> dict[str, float]:
-    """Each part's share of the time. A part counts whatever it calls, its own Python included."""
+    """Each part's share of the time. A part counts whatever it calls, its own Python included.
+
+    So the products inside a fused kernel, as in a small binary update, count as that kernel's.
+    """
     profile, start = cProfile.Profile(), time.perf_counter()
     while time.perf_counter() - start < _SECONDS:
         profile.runcall(call)

@@ -18,12 +18,15 @@ from rbmkit.datasets import load_mnist
 SECONDS = 300
 _TUNING_SECONDS = 30
 _FINALISTS = 2  # A short trial favours a high rate, so the runner-up gets a whole run too.
-_SETTINGS = ((0.01, 20), (0.01, 100), (0.03, 100), (0.1, 100), (0.3, 100))  # Rate and batch size.
+# Rate and batch size.
+_SETTINGS = ((0.01, 20), (0.03, 20), (0.01, 100), (0.03, 100), (0.1, 100), (0.3, 100))
 _STEPS = 1500
 
 
 def _score(model: RBM, rows: np.ndarray) -> float:
-    return cautious_score(model, rows, n_steps=_STEPS)["log_likelihood"]
+    score = cautious_score(model, rows, n_steps=_STEPS)
+    print(score)  # A wide gap between the AIS directions counts against a model, so show it.
+    return score["log_likelihood"]
 
 
 def _peer(train: np.ndarray, rate: float, batch_size: int, seconds: float) -> RBM:
