@@ -42,6 +42,7 @@ ROWS = {
     "ball-1024": spike_slab(1024),
     "ball-4096": spike_slab(4096),
     "ball-activity-5-256": spike_slab(sparsity=0.05),
+    "ball-more-patches-256": on_more_patches(),  # The best of FINALISTS.
     **{
         f"gaussian-rbm-{n}": patches(RBM(n, sparsity=0.05, n_iter=25, random_state=0))
         for n in (256, 1024)
