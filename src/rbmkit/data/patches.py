@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -123,11 +124,9 @@ class Whitening:
 
     def invert(self, whitened: NDArray[Any]) -> NDArray[Any]:
         """The rows that whiten to these, such as a model's samples."""
-        return np.asarray(self.patterns(whitened) + self.mean)
-
-    def patterns(self, filters: NDArray[Any]) -> NDArray[Any]:
-        """What each filter over whitened rows adds to a patch, in the patch's own space."""
-        return np.asarray(np.linalg.solve(self.matrix, filters.T).T)
+        # NumPy's solver leaves threads spinning for 0.1 s, on cores that the next step needs.
+        matrix, rows = (torch.from_numpy(np.array(own, float)) for own in (self.matrix, whitened))
+        return np.asarray(torch.linalg.solve(matrix, rows.t()).t().numpy() + self.mean)
 
 
 def as_pictures(rows: NDArray[Any], size: int) -> NDArray[np.float32]:
