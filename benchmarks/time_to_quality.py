@@ -1,7 +1,7 @@
 """How soon we reach the test log-likelihood that tuned scikit-learn reaches in five minutes.
 
 The data is thresholded MNIST and the models have 500 hidden units. Times count training alone, and
-neither side's search. Validation rows choose the peer's settings and the length of our run.
+neither side's search. Validation rows choose both sides' settings and the length of our run.
 """
 
 import time
@@ -20,6 +20,8 @@ _TUNING_SECONDS = 30
 _FINALISTS = 2  # A short trial favours a high rate, so the runner-up gets a whole run too.
 # Rate and batch size.
 _SETTINGS = ((0.01, 20), (0.03, 20), (0.01, 100), (0.03, 100), (0.1, 100), (0.3, 100))
+# The best of 13 trials of about 30 s, on the validation rows.
+_OURS = {"learning_rate": 2e-3, "momentum": 0.0, "weight_decay": 0.0, "schedule": "cosine"}
 _STEPS = 1500
 
 
@@ -52,9 +54,9 @@ def run(data: Path) -> list[Comparison]:
     to_beat, their_test = finals[chosen], _score(peers[chosen], test)
     print(f"scikit-learn: validation by setting {scores}, then {finals}; test {their_test}")
     RBM(500, n_iter=1).fit(train[:1000])  # Compilation is reported apart.
-    for n_epochs in (5, 10, 20, 40, 80):
+    for n_epochs in (5, 10, 20, 30, 40, 60, 100):
         start = time.perf_counter()
-        model = RBM(500, n_iter=n_epochs, random_state=0).fit(train)
+        model = RBM(500, n_iter=n_epochs, random_state=0, **_OURS).fit(train)
         seconds = time.perf_counter() - start
         reached = _score(model, validation)
         print(f"rbmkit: {n_epochs} epochs, {seconds:.1f} s, validation {reached}", flush=True)
