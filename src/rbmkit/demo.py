@@ -96,7 +96,8 @@ def learn_patches(folder: Path) -> list[Figure]:
     figure = Figure("log-likelihood, nats", model.score(test), "a full Gaussian", float(gaussian))
     model.save(folder / "patches.rbm")
     _save(plot.filters(model, image_shape=(_SIDE, _SIDE)), folder / "patches-filters.png")
-    samples = as_pictures(whitening.invert(model.sample(_N_PICTURES)), _SIDE)
+    draws = model.sample(_N_PICTURES, method="tempering")  # Plain chains mix too slowly here.
+    samples = as_pictures(whitening.invert(draws), _SIDE)
     _save(plot.images(samples, title="Samples"), folder / "patches-samples.png")
     return [figure]
 
