@@ -17,7 +17,7 @@ from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.inspection import as_array
 from rbmkit.machine.build import Blueprint
-from rbmkit.machine.constraints import CONSTRAINTS, PHI_RULES
+from rbmkit.machine.constraints import CONSTRAINTS
 from rbmkit.machine.machine import Machine, side_by_side
 from rbmkit.machine.signals import Hidden
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
@@ -52,7 +52,7 @@ class BaseSpikeSlabRBM(BaseRBM):
         if ceiling is None:
             return _ACTIVITY_FROM[max(least for least in _ACTIVITY_FROM if least <= n_updates)]
         # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
-        return ceiling / 2 if self.constraint in PHI_RULES else ceiling
+        return ceiling / 2 if machine.constraints["hidden"].ties_phi else ceiling
 
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         if next(iter(machine.blueprint["hidden"].values()))["slab"]["constraint"] != "ball":
