@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from rbmkit.data.readers import read
     from rbmkit.data.weights import sequence_weights
     from rbmkit.estimators.cardinality import CardinalityRBM
     from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
@@ -14,6 +13,7 @@ if TYPE_CHECKING:
     from rbmkit.estimators.persistence import load
     from rbmkit.estimators.rbm import RBM
     from rbmkit.estimators.spike_slab import SpikeSlabRBM
+    from rbmkit.io import read
 
 __version__ = "0.1.0"
 
@@ -29,7 +29,7 @@ _HOMES = {
     "sequence_weights": "data.weights",
     "SpikeSlabRBM": "estimators.spike_slab",
     "load": "estimators.persistence",
-    "read": "data.readers",
+    "read": "io",
 }
 _SUBMODULES = ("cardinality", "datasets", "exceptions", "nn", "plot", "report")
 

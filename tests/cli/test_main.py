@@ -10,7 +10,7 @@ import typer
 import rbmkit
 from rbmkit.cli import app, main
 from rbmkit.cli.console import in_flags
-from rbmkit.data.readers.options import ReadOptions, hint
+from rbmkit.io.options import ReadOptions, hint
 
 COMMANDS = typer.main.get_command(app).commands
 

@@ -8,9 +8,8 @@ import pandas as pd
 
 from rbmkit.cli import console
 from rbmkit.cli.flags import ReadFlags
-from rbmkit.data import writers
 from rbmkit.data.images import is_image_folder, read_images
-from rbmkit.data.readers import Expected, ReadOptions, Source, read_source
+from rbmkit.io import Expected, ReadOptions, Source, read_source, writers
 
 
 def load_model(path: Path, device: str = "cpu", *, to: str) -> Any:

@@ -9,10 +9,10 @@ import numpy as np
 from rbmkit.cli import console, files
 from rbmkit.cli.flags import ReadFlags
 from rbmkit.cli.training_flags import ModelFlags, PatchFlags
-from rbmkit.data.readers import ReadOptions, read_source
-from rbmkit.data.readers.options import listed
 from rbmkit.data.weights import sequence_weights
 from rbmkit.estimators.patch_features import PatchFeatures
+from rbmkit.io import ReadOptions, read_source
+from rbmkit.io.options import listed
 
 
 class Extras(NamedTuple):

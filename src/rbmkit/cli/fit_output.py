@@ -9,7 +9,7 @@ from typing import Any
 from typer import Exit
 
 from rbmkit.cli import console, files
-from rbmkit.data.writers import check_place
+from rbmkit.io.writers import check_place
 
 # Eight bytes of length and then JSON; or an empty file, as mktemp leaves.
 _MODEL_START = re.compile(rb'\Z|.{8}\{"', re.DOTALL)

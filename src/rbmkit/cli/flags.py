@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 if TYPE_CHECKING:
-    from rbmkit.data.readers import ReadOptions
+    from rbmkit.io import ReadOptions
 
 Command = Callable[..., None]
 
@@ -91,7 +91,7 @@ class ReadFlags:
                 raise ValueError(f"--{name.replace('_', '-')} does not apply to {reason}.")
 
     def options(self) -> "ReadOptions":
-        from rbmkit.data.readers import ReadOptions
+        from rbmkit.io import ReadOptions
 
         if self.header is False and self.header_line:
             raise ValueError("Give either --no-header or --header-line, not both.")

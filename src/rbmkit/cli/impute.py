@@ -39,7 +39,7 @@ def impute(
 ) -> None:
     """Fill a file's gaps. Its other cells, its other columns and its row order are kept."""
     from rbmkit.cli import files
-    from rbmkit.data.writers import check_writable, write_filled
+    from rbmkit.io.writers import check_writable, write_filled
 
     if mean and draw:
         raise ValueError("Give either --mean or --draw, not both.")

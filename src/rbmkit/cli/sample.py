@@ -27,7 +27,7 @@ def sample(
 ) -> None:
     """Draw new rows, with the training data's columns, units and labels."""
     from rbmkit.cli import files
-    from rbmkit.data.writers import check_writable
+    from rbmkit.io.writers import check_writable
 
     files.check_output(output, model)
     fitted = files.load_model(model, device, to="sample")

@@ -96,7 +96,7 @@ class ModelFlags:
 
     def visible_for(self, data: Any) -> str | dict[Any, str]:
         from rbmkit.data.columns import KINDS
-        from rbmkit.data.readers.selection import default_names, positions
+        from rbmkit.io.selection import default_names, positions
 
         keys: list[Any] = list(getattr(data, "columns", range(data.shape[1])))
         names = keys if isinstance(keys[0], str) else default_names(len(keys))

@@ -34,6 +34,6 @@ def load_genomes(folder: Folder) -> Genomes:
 
 def load_ww_domain(folder: Folder) -> Any:
     """17,233 aligned WW domains: a data frame of 31 categorical sites, 20 letters and ``-``."""
-    from rbmkit.data.readers import read  # It brings in pandas, which no other loader needs.
+    from rbmkit.io import read  # It brings in pandas, which no other loader needs.
 
     return read(find(folder, "proteins", "WW_domain_MSA.fasta"))

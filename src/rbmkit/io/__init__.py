@@ -1,0 +1,75 @@
+"""Reading the files that people have."""
+
+import os
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from rbmkit.exceptions import DataWarning
+from rbmkit.io.dispatch import read_source
+from rbmkit.io.options import Expected, ReadOptions
+from rbmkit.io.source import Source
+
+__all__ = ["Expected", "ReadOptions", "Source", "read", "read_source"]
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    member: str | None = None,
+    key: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | int | None = None,
+    skip: Collection[int] = (),
+    missing: Collection[str | float] | None = None,
+    columns: Sequence[str | int] | None = None,
+    drop: Collection[str | int] = (),
+    text: Collection[str | int] = (),
+    vocabulary: int | Sequence[str] | None = None,
+) -> Any:
+    """Reads a file or folder as data of shape (n_rows, n_columns), ready for `fit`.
+
+    Tables and FASTA give a data frame; documents a sparse 0/1 data frame with a column a word;
+    array files an ndarray (memory-mapped if large), a SciPy sparse array or, for large HDF5, an
+    h5py data set. Whatever is left out, such as identifiers, dates, free text and titles, is
+    named in a `DataWarning`. A file that can be read in two ways raises a `ValueError` that
+    names the option that settles it; options are otherwise not needed.
+
+    Parameters
+    ----------
+    format : "table", "xlsx", "parquet", "npy", "npz", "mtx", "mat", "hdf5", "fasta" or "documents".
+    member : The file to read in a zip archive or folder.
+    key : The sheet of a workbook, or the array of an .npz, MATLAB or HDF5 file.
+    encoding : The encoding of a text file, such as "cp1251".
+    delimiter : The character between cells, "tab", or "space" for any run of white space.
+    decimal : "." or ",". The other is then taken to group thousands.
+    header : Whether the table has column names, or the number of their line, from 1.
+    skip : Numbers of lines to pass over, from 1.
+    missing : Spellings of a gap, such as -999. In text columns they replace the usual ones.
+    columns : The columns to keep, even identifiers, by name or by place from 0.
+    drop : Columns to leave out.
+    text : Columns to read as categories even if they hold numbers.
+    vocabulary : How many words to keep from documents (2,000), or the words themselves.
+    """
+    options = ReadOptions(
+        format=format,
+        member=member,
+        key=key,
+        encoding=encoding,
+        delimiter=delimiter,
+        decimal=decimal,
+        header=header,
+        skip=skip,
+        missing=missing,
+        columns=columns,
+        drop=drop,
+        text=text,
+        vocabulary=vocabulary,
+    )
+    source = read_source(path, options)
+    for line in source.warnings:
+        warnings.warn(line, DataWarning, stacklevel=2)
+    return source.data
