@@ -100,6 +100,15 @@ def test_a_crash_leaves_the_last_checkpoint(run, fault, path):
     assert saved_bytes(fit(run, checkpoint=path, resume=True), path.parent) == expected
 
 
+def test_two_runs_cannot_share_a_checkpoint(path):
+    def rival(_):
+        with pytest.raises(FileExistsError, match="Another run is writing"):
+            fit("pcd", checkpoint=path)
+
+    assert MODELS["rbm"](callback=rival).fit(bits(), checkpoint=path).n_iter_ > 0
+    assert list(path.parent.iterdir()) == [path]
+
+
 def test_an_unseeded_run_resumes_with_its_own_seed(path):
     model = MODELS["rbm"](random_state=None, callback=lambda own: True)
     seed = model.fit(bits(), checkpoint=path, resume=True)._fitted.learner.settings.seed

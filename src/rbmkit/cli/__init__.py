@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs, so that `rbmkit --help` does not wait for torch.
 """
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -24,6 +26,8 @@ from rbmkit.cli.topics import topics
 from rbmkit.cli.transform import transform
 
 _BAD_INPUT, _CLOSED_PIPE = 2, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
+_INPUT_ERRORS = ValueError, TypeError, OSError
 
 app = typer.Typer(
     add_completion=False,
@@ -53,22 +57,31 @@ def _rbmkit(
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, by default that of ``sys.argv``, and return its exit status."""
+    if arguments is None:
+        _spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Results are UTF-8 whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
-    try:
-        with console.plain_warnings():
-            status = _run(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # Python flushes once more as it exits, which would complain of the pipe again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CLOSED_PIPE
-    except (ValueError, TypeError, OSError, MemoryError) as error:
-        if os.environ.get("RBMKIT_TRACEBACK"):
-            raise
-        console.error(error)
-        return _BAD_INPUT
+    with console.expendable_notes():
+        try:
+            with console.plain_warnings():
+                status = _run(arguments)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            console.discard(sys.stdout)  # Python flushes once more as it exits.
+            return _CLOSED_PIPE
+        except Exception as error:
+            is_expected = isinstance(error, _INPUT_ERRORS) or console.is_out_of_memory(error)
+            if not is_expected or os.environ.get("RBMKIT_TRACEBACK"):
+                raise
+            console.error(error)
+            return _BAD_INPUT
     return status
+
+
+def _spare_the_collector() -> None:
+    """Imports make a million objects that last, which the collector would walk again and again."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
 
 
 def _run(arguments: Sequence[str] | None) -> int:

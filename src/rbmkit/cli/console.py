@@ -1,11 +1,13 @@
 """Notes, warnings and errors: plain lines on standard error, in the command line's terms."""
 
 import io
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from typing import Any, TextIO, cast
 
 from rbmkit.cli.training_flags import FLAG_OF
 from rbmkit.exceptions import RBMWarning
@@ -18,6 +20,7 @@ _FLAGS = FLAG_OF | {
     "n_steps": "--steps",
     "sample_weight": "--weights",
 }
+_NO_MEMORY = "can't allocate memory|not enough memory|out of memory"
 _PYTHON_VALUE = r"""\[[^\]]*\]|'[^']*'|"[^"]*"|\w+"""
 # Quoted text is the user's own, such as a column that happens to be called learning_rate.
 _TERMS = re.compile(
@@ -65,13 +68,48 @@ def warn(message: str) -> None:
     note(f"Warning: {in_flags(message)}")
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch says so in a RuntimeError, whose words differ between the CPU and a GPU."""
+    is_torch = isinstance(error, RuntimeError) and re.search(_NO_MEMORY, str(error))
+    return bool(is_torch) or isinstance(error, MemoryError)
+
+
 def error(cause: BaseException) -> None:
     message = str(cause)
-    if isinstance(cause, MemoryError):
+    if is_out_of_memory(cause):
         message = "There is not enough memory. Use fewer rows, columns or hidden units."
     elif isinstance(cause, OSError) and cause.strerror:
         message = f"{cause.filename}: " * bool(cause.filename) + f"{cause.strerror}."
     note(f"Error: {in_flags(message)}")
+
+
+def discard(stream: TextIO) -> None:
+    """Sends what a broken stream still holds, and all that follows, nowhere."""
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
+class _Expendable:
+    """A stream that falls silent when its reader goes away."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except OSError:
+            discard(self._stream)
+        return len(text)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+
+def expendable_notes() -> redirect_stderr[TextIO]:
+    """Lets the work go on when standard error breaks, as it does in `2>&1 | head`."""
+    return redirect_stderr(cast(TextIO, _Expendable(sys.stderr)))
 
 
 @contextmanager

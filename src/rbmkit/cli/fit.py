@@ -1,8 +1,8 @@
 """rbmkit fit"""
 
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -47,20 +47,20 @@ def fit(
 
     rbm = training.estimator(model, random_state=seed, device=device, verbose=int(not quiet))
     # Under torchrun every rank reads the data, and the first alone speaks and writes.
-    with (
-        launched() as (is_distributed, is_leader),
-        nullcontext() if is_leader else console.hushed(),
-    ):
+    with launched() as (is_distributed, is_leader), ExitStack() as stack:
         checkpoint = fit_output.checkpoint_for(output)
         if is_leader:
             files.protect(output, data, validation)
-            fit_output.check(output, checkpoint, resume=resume)
+            stack.enter_context(fit_output.reserved(output, checkpoint, resume=resume))
+        else:
+            stack.enter_context(console.hushed())
         extras = fit_input.Extras(validation, weights, reweight, training)
         if files.are_images(data, reading):
             job = fit_input.images(rbm, data, reading, extras, patches)
         else:
             patches.refuse_all()
             job = fit_input.rows(rbm, data, reading, extras)
+        _check_memory(rbm, getattr(job.data, "shape", (1, 1)))
         with fit_output.saying_how_to_resume(checkpoint):
             job.estimator.fit(
                 job.data,
@@ -70,5 +70,15 @@ def fit(
                 resume=resume,
                 distributed=is_distributed,
             )
-        if is_leader:
-            fit_output.save(job.estimator, output, checkpoint)
+            if is_leader:
+                fit_output.save(job.estimator, output, checkpoint)
+
+
+def _check_memory(rbm: Any, shape: tuple[int, int]) -> None:
+    from rbmkit.estimators.arguments import torch_device
+    from rbmkit.estimators.memory import check_training
+
+    (n_rows, n_columns), n_hidden = shape, rbm.n_components
+    n_chains = rbm.n_chains * (rbm.n_temperatures if rbm.algorithm == "pt" else 1)
+    n_rows, device = min(n_rows, rbm.batch_size), torch_device(rbm.device)
+    check_training(n_columns * n_hidden, n_columns + n_hidden, n_rows, n_chains, device)

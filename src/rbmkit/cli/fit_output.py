@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from typer import Exit
 
 from rbmkit.cli import console, files
 from rbmkit.io.writers import check_place
+from rbmkit.storage.lock import claimed
 
 # Eight bytes of length and then JSON; or an empty file, as mktemp leaves.
 _MODEL_START = re.compile(rb'\Z|.{8}\{"', re.DOTALL)
@@ -21,9 +22,16 @@ def checkpoint_for(output: Path) -> Path | None:
     return None if is_special else output.with_name(f"{output.name}.checkpoint")
 
 
-def check(output: Path, checkpoint: Path | None, *, resume: bool) -> None:
-    """Refuses now whatever would stop the model from being saved, or would lose a file."""
+@contextmanager
+def reserved(output: Path, checkpoint: Path | None, *, resume: bool) -> Iterator[None]:
+    """Refuses now whatever would stop the model from being saved, and keeps other runs off it."""
     check_place(output)
+    with nullcontext() if checkpoint is None else claimed(output):
+        _protect_old_files(output, checkpoint, resume=resume)
+        yield
+
+
+def _protect_old_files(output: Path, checkpoint: Path | None, *, resume: bool) -> None:
     if output.is_file():
         with output.open("rb") as old:
             if not _MODEL_START.match(old.read(10)):

@@ -27,10 +27,12 @@ def sample(
 ) -> None:
     """Draw new rows, with the training data's columns, units and labels."""
     from rbmkit.cli import files
+    from rbmkit.estimators.memory import check_sampling
     from rbmkit.io.writers import check_writable
 
     files.check_output(output, model)
     fitted = files.load_model(model, device, to="sample")
+    check_sampling(n_samples, fitted.n_features_in_, device)
     typical = fitted._decode(fitted._fitted.moments.mean[None], snap=True)
     check_writable(output, typical, n_rows=n_samples)
     rows = fitted.sample(

@@ -40,9 +40,11 @@ def score(
     import pandas as pd
 
     from rbmkit.cli import files
+    from rbmkit.estimators.memory import check_annealing
 
     files.check_output(output, model, data, numeric=True)
     fitted = files.load_model(model, device, to="score_samples")
+    check_annealing(chains, steps or 0, fitted.n_features_in_ + fitted.n_components, device)
     source = files.read_for(fitted, data, reading)
     fitted._rows(source.data, fitted._fitted.machine).moments()  # Finds bad cells before log Z.
     log_z = fitted.log_partition(

@@ -4,11 +4,14 @@ import os
 import signal
 import threading
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from types import FrameType
-from typing import Any, Self
+from typing import Self
 
 from rbmkit.estimators.persistence import Savable
+from rbmkit.storage.atomic import ENDING_SIGNALS
+from rbmkit.storage.lock import claimed
 from rbmkit.training.team import LostRankError
 from rbmkit.training.trainer import Trainer
 
@@ -31,9 +34,10 @@ def check_writable(path: str | os.PathLike[str]) -> None:
 
 
 class Checkpoints:
-    """Inside this context, SIGINT and SIGTERM wait for the next ``poll``, which saves and exits.
+    """Inside this context, a signal to stop waits for the next ``poll``, which saves and exits.
 
-    A second Ctrl-C does not wait. Only the leader of the trainer's team writes.
+    A second Ctrl-C does not wait. A second run with the same path is refused.
+    Only the leader of the trainer's team writes.
     """
 
     def __init__(
@@ -43,26 +47,24 @@ class Checkpoints:
         self.trainer, self.team = trainer, trainer.team
         self._saved_at, self._saved_epochs = time.monotonic(), -1.0
         self._signal, self._signalled_at = 0, 0.0
-        self._handlers: dict[int, Any] = {}
+        self._cleanup = ExitStack()
         self._n_polls = 0
 
     def __enter__(self) -> Self:
+        self.team.on_leader(lambda: self._cleanup.enter_context(claimed(self.path)))
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in (signal.SIGINT, *ENDING_SIGNALS):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
-                    self._handlers[number] = signal.signal(number, self._note)
+                    self._cleanup.callback(signal.signal, number, signal.signal(number, self._note))
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
-        try:
+        with self._cleanup:
             if error is None:
                 self._save()
                 _obey(*self.team.most(self._signal))
             elif error is LostRankError and self._has_unsaved_work():
                 self._write()
-        finally:
-            for number, handler in self._handlers.items():
-                signal.signal(number, handler)
 
     def _has_unsaved_work(self) -> bool:
         return self.team.is_leader and self.trainer.epochs_done > self._saved_epochs

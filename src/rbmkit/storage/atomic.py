@@ -3,9 +3,15 @@
 import os
 import secrets
 import shutil
+import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import FrameType
+
+# What a scheduler sends, and what a closing terminal does. Windows has only the first.
+ENDING_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 
 @contextmanager
@@ -27,20 +33,44 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
             f"Cannot write {given}: the folder {target.parent} does not exist. Create it first."
         )
     temporary = target.with_name(f".tmp-{secrets.token_hex(6)}-{target.name[-50:]}")
+    with _exiting_on_signals():
+        try:
+            _create(temporary, given)
+            yield temporary
+            _sync(temporary, os.O_RDWR)
+            with suppress(OSError):  # There may be no old file, or no modes on this file system.
+                shutil.copymode(target, temporary)
+            temporary.replace(target)
+        finally:
+            with suppress(OSError):
+                temporary.unlink()
+    with suppress(OSError):  # Not every system can sync a folder.
+        _sync(target.parent, os.O_RDONLY)
+
+
+def _create(temporary: Path, given: Path) -> None:
     try:
         temporary.touch(exist_ok=False)
     except OSError as error:
         raise type(error)(f"Cannot write {given}: {error.strerror}.") from error
+
+
+@contextmanager
+def _exiting_on_signals() -> Iterator[None]:
+    """A signal that would end the process at once raises ``SystemExit``, so cleanup can run."""
+
+    def leave(number: int, _frame: FrameType | None) -> None:
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    fatal = [own for own in ENDING_SIGNALS if is_main and signal.getsignal(own) is signal.SIG_DFL]
     try:
-        yield temporary
-        _sync(temporary, os.O_RDWR)
-        with suppress(OSError):  # There may be no old file, or no modes on this file system.
-            shutil.copymode(target, temporary)
-        temporary.replace(target)
+        for number in fatal:
+            signal.signal(number, leave)
+        yield
     finally:
-        temporary.unlink(missing_ok=True)
-    with suppress(OSError):  # Not every system can sync a folder.
-        _sync(target.parent, os.O_RDONLY)
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _sync(path: Path, flags: int) -> None:
