@@ -1,0 +1,1 @@
+"""Synthesis, imputation and anomalies on real tables, beside the tools that do only one."""

@@ -1,0 +1,99 @@
+"""Ways to make synthetic rows. Each takes (training rows, how many, seed, its settings)."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import norm, rankdata
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import rbmkit
+from experiments.imputation import one_hot
+from experiments.tables.data import Codes, is_label
+
+
+def resampled(train: pd.DataFrame, n: int, seed: int) -> pd.DataFrame:
+    """The training rows themselves: the best fidelity and the worst copying."""
+    return train.sample(n, replace=n > len(train), random_state=seed)
+
+
+def copula(train: pd.DataFrame, n: int, seed: int) -> pd.DataFrame:
+    """A Gaussian copula with empirical margins. Ties take the mean of their normal scores."""
+    generator, values = np.random.default_rng(seed), Codes(train).encode(train)
+    scores = pd.DataFrame(norm.ppf(rankdata(values, "ordinal", axis=0) / (len(train) + 1)))
+    tied = np.column_stack(
+        [scores[at].groupby(own).transform("mean") for at, own in enumerate(values.T)]
+    )
+    # Ties weaken a correlation by each column's correlation with its latent normal. Undo that.
+    kept = np.maximum(tied.var(0) / scores.var(ddof=0).to_numpy(), 1e-9)
+    correlation = (np.cov(tied.T) / np.outer(kept, kept)).clip(-1, 1)
+    np.fill_diagonal(correlation, 1)
+    spectrum, axes = np.linalg.eigh(correlation)
+    factor = axes * np.sqrt(spectrum.clip(0))
+    factor /= np.linalg.norm(factor, axis=1, keepdims=True)
+    places = (norm.cdf(generator.normal(size=(n, len(factor))) @ factor.T) * len(train)).astype(int)
+    rows = np.take_along_axis(values.argsort(0), places.clip(max=len(train) - 1), 0)
+    return _gathered(train, rows)
+
+
+def cart(train: pd.DataFrame, n: int, seed: int, leaf: int = 5) -> pd.DataFrame:
+    """Sequential CART, as in synthpop: each cell comes from a training row of the same leaf."""
+    generator, codes = np.random.default_rng(seed), Codes(train)
+    values, rows = codes.encode(train), np.empty((n, train.shape[1]), int)
+    rows[:, 0] = generator.integers(len(train), size=n)
+    for at in range(1, train.shape[1]):
+        kind = DecisionTreeClassifier if codes.sizes[at] else DecisionTreeRegressor
+        known = one_hot(values[:, :at], codes.sizes[:at])
+        tree = kind(min_samples_leaf=leaf, random_state=seed).fit(known, values[:, at])
+        drawn = one_hot(np.take_along_axis(values[:, :at], rows[:, :at], 0), codes.sizes[:at])
+        leaves, wanted = tree.apply(known), tree.apply(drawn)
+        order = leaves.argsort()
+        ends = (leaves[order].searchsorted(wanted, side) for side in ("left", "right"))
+        rows[:, at] = order[generator.integers(*ends)]
+    return _gathered(train, rows)
+
+
+def _gathered(train: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    """Each cell from the training row that ``rows`` names for it."""
+    return pd.DataFrame({t: train[t].to_numpy()[own] for t, own in zip(train, rows.T, strict=True)})
+
+
+def arfpy(train: pd.DataFrame, n: int, seed: int, leaf: int = 5) -> pd.DataFrame:
+    """Adversarial random forests, with each number then moved to the nearest training value."""
+    labels = [title for title in train if is_label(train[title])]
+    with tempfile.TemporaryDirectory() as folder:
+        source, target = Path(folder, "train.csv"), Path(folder, "samples.csv")
+        train.to_csv(source, index=False)
+        python, script = (
+            os.environ.get("ARF_PYTHON", sys.executable),
+            Path(__file__).with_name("arf.py"),
+        )
+        command = [
+            python,
+            "-I",
+            "-Wignore",
+            script,
+            source,
+            target,
+            *map(str, (n, seed, leaf)),
+            *labels,
+        ]
+        seconds = float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+        samples = pd.read_csv(target, dtype=dict.fromkeys(labels, str), keep_default_na=False)
+    for title, column in train.drop(columns=labels).items():
+        values = np.unique(column)
+        samples[title] = values[((values[1:] + values[:-1]) / 2).searchsorted(samples[title])]
+    samples.attrs["seconds"] = seconds
+    return samples
+
+
+def ours(model: str, train: pd.DataFrame, n: int, seed: int, **settings: Any) -> pd.DataFrame:
+    return getattr(rbmkit, model)(random_state=seed, **settings).fit(train).sample(n)
+
+
+BASELINES = {"resampled": resampled, "copula": copula, "cart": cart, "arfpy": arfpy}

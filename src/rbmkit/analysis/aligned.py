@@ -1,0 +1,116 @@
+"""Two tables as numbers on common columns: a label becomes a code, and a gap NaN."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.data.cells import Array, listing
+from rbmkit.data.table import Table, as_table
+
+MOST_CELLS, _FEWEST_ROWS = 10_000_000, 64
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """``real`` and ``synthetic`` are (rows, columns), shuffled so that any first few are typical.
+
+    ``labels`` spells the codes of each column of labels, commonest first. ``n_real`` counts the
+    rows that were given, of which a large table keeps a random part.
+    """
+
+    names: list[str]
+    labels: dict[int, list[Any]]
+    real: Array
+    synthetic: Array
+    n_real: int
+    left_out: list[str]
+
+    def most_varied(self, most: int) -> Array:
+        """The places of the ``most`` columns whose real cells agree least often, in order."""
+        if len(self.names) <= most:
+            return np.arange(len(self.names))
+        rows = self.real[:1000]
+        variety = (np.abs(rows[1:] - rows[:-1]) > 0).sum(0)
+        return np.sort(np.argsort(-variety, kind="stable")[:most])
+
+
+def random_rows(table: Table, most: int, generator: np.random.Generator) -> Array:
+    """Up to ``most`` rows, dense and in random order."""
+    n_rows = min(table.n_rows, most, max(MOST_CELLS // table.n_columns, _FEWEST_ROWS))
+    rows = table.take(np.sort(generator.choice(table.n_rows, n_rows, replace=False)))
+    dense: Array = rows.toarray() if table.is_sparse else rows
+    return dense[generator.permutation(n_rows)]
+
+
+def _names(table: Table) -> list[str]:
+    if table.names is None:
+        return [f"x{at}" for at in range(table.n_columns)]
+    return [str(name) for name in table.names]
+
+
+def _table(X: Any, name: str) -> Table:
+    try:
+        return as_table(X)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Cannot compare `{name}`. {error}") from None
+
+
+def _matched(real: Table, synthetic: Table) -> tuple[list[str], list[int], list[int], list[str]]:
+    """The shared names, their places in each table, and the names that only one table has."""
+    if real.names is None or synthetic.names is None:
+        if real.n_columns != synthetic.n_columns:
+            raise ValueError(
+                f"`real` has {real.n_columns} columns and `synthetic` has {synthetic.n_columns}. "
+                "Give both the same columns, or give data frames, which are matched by name."
+            )
+        places = list(range(real.n_columns))
+        return _names(synthetic if real.names is None else real), places, places, []
+    first, second = ({name: at for at, name in enumerate(_names(own))} for own in (real, synthetic))
+    shared = [name for name in first if name in second]
+    if not shared:
+        raise ValueError(
+            f"The tables share no column: `real` has {listing(list(first))}, and `synthetic` has "
+            f"{listing(list(second))}."
+        )
+    unshared = [name for name in first | second if (name in first) != (name in second)]
+    return shared, [first[name] for name in shared], [second[name] for name in shared], unshared
+
+
+def _coded(cells: Array) -> tuple[Array, list[Any]]:
+    codes, labels = pd.factorize(np.where(cells == "", None, cells))
+    order = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(labels)), kind="stable")
+    return np.append(order.argsort(), np.nan)[codes], labels[order].tolist()
+
+
+def align(
+    real: Any, synthetic: Any, generator: np.random.Generator, *, as_labels: Collection[int] = ()
+) -> Aligned:
+    """Match the columns. Those of text in ``real`` hold labels, as do those at ``as_labels``."""
+    tables = _table(real, "real"), _table(synthetic, "synthetic")
+    names, *places, left_out = _matched(*tables)
+    first, second = (
+        random_rows(table, table.n_rows, generator)[:, own]
+        for table, own in zip(tables, places, strict=True)
+    )
+    is_label = tables[0].is_text[places[0]] | np.isin(places[0], list(as_labels))
+    values, labels = np.empty((len(first) + len(second), len(names)), order="F"), {}
+    for at, name in enumerate(names):
+        if is_label[at]:
+            cells = np.concatenate([first[:, at], second[:, at]], dtype=object)
+            values[:, at], labels[at] = _coded(cells)
+            continue
+        try:
+            values[: len(first), at], values[len(first) :, at] = first[:, at], second[:, at]
+        except ValueError:
+            raise ValueError(
+                f"Column {name!r} holds numbers in `real` but text in `synthetic`."
+            ) from None
+    # If one table has single precision, its 0.1 must still equal the other's.
+    for table, own in zip(tables, places, strict=True):
+        is_single = np.isin(table.dtypes, ("float32", "Float32"))[own]
+        values[:, is_single] = values[:, is_single].astype(np.float32)
+    n = len(first)
+    return Aligned(names, labels, values[:n], values[n:], tables[0].n_rows, left_out)

@@ -1,0 +1,47 @@
+"""A classifier two-sample test: how well boosted trees tell real rows from synthetic ones."""
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+
+from rbmkit.analysis.aligned import Aligned
+from rbmkit.data.cells import Array
+
+MOST_ROWS, MOST_COLUMNS, FEWEST_ROWS = 2000, 100, 50
+_MOST_CODE = 254  # The trees take no more categories.
+
+
+def _with_like_gaps(real: Array, synthetic: Array, generator: np.random.Generator) -> Array:
+    """Both tables stacked, such that a gap does not show which of them a row is from.
+
+    Where only one table has gaps in a column, the same cells of both are drawn from the pooled
+    column. Left empty, a gap that follows from the rest of its row would give the row away.
+    """
+    stacked, gaps = np.vstack([real, synthetic]), np.isnan(real) | np.isnan(synthetic)
+    for at in np.flatnonzero(np.isnan(real).any(0) != np.isnan(synthetic).any(0)):
+        column, blanked = stacked[:, at], np.tile(gaps[:, at], 2)
+        column[blanked] = generator.choice(column[~np.isnan(column)], blanked.sum())
+    return stacked
+
+
+def detection_auc(tables: Aligned, generator: np.random.Generator) -> float:
+    """The mean AUC over five folds of equally many rows of each table, or NaN for too few."""
+    n = min(len(tables.real), len(tables.synthetic), MOST_ROWS)
+    if n < FEWEST_ROWS:
+        return np.nan
+    columns = tables.most_varied(MOST_COLUMNS)
+    X = _with_like_gaps(tables.real[:n, columns], tables.synthetic[:n, columns], generator)
+    is_label = np.isin(columns, list(tables.labels))
+    X[:, is_label] = np.minimum(X[:, is_label], _MOST_CODE)
+    # The trees cannot bin a column that is empty in a fold.
+    is_usable = (~np.isnan(X)).sum(0) > 0.2 * len(X) + 1
+    X[:, ~is_usable] = np.nan_to_num(X[:, ~is_usable], nan=-1)
+    seed = int(generator.integers(2**31))
+    trees = HistGradientBoostingClassifier(
+        categorical_features=is_label & is_usable, random_state=seed
+    )
+    folds = StratifiedKFold(5, shuffle=True, random_state=seed)
+    scores = cross_val_score(
+        trees, X, np.repeat([0, 1], n), scoring="roc_auc", cv=folds, error_score="raise"
+    )
+    return float(scores.mean())
