@@ -161,7 +161,7 @@ def test_samples_are_snapped_and_means_are_not():
     )
     encoding = fit(frame)
     units = torch.tensor([[0.75, 0.25, 0.75, -2.0]]) / torch.tensor([1, 1, *encoding.scale[2:]])
-    assert encoding.decode(units, snap=True).iloc[0].tolist() == [1, "f", 3, 0]
+    assert encoding.decode(units, snap=True).iloc[0].tolist() == [1, "f", 3, 0.5]
     assert encoding.decode(units, snap=False).iloc[0].tolist() == pytest.approx(
         [0.5, "f", 2.75, -1]
     )

@@ -19,6 +19,7 @@ ENTRY_CELLS = 4  # A sparse entry takes about as much working memory as this man
 MAX_CATEGORIES = 1_000
 NUMBER_KINDS = "biuf"
 MAX_EXACT_INTEGER = 2**53  # Past this, float64 rounds integers.
+ROUNDING = 1e-6  # How far outside [0, 1] arithmetic in float32 may leave a scaled value.
 _TRUTH = {"true": 1, "false": 0}
 _DATES = (
     datetime.date,
@@ -102,6 +103,15 @@ def missing(cells: Array) -> Array:
     if cells.dtype.kind == "O":
         mask[~mask] = cells[~mask] == ""
     return mask
+
+
+def is_in_unit_range(values: Array) -> bool:
+    """Whether every number, NaN aside, lies in [0, 1]."""
+    if values.dtype.kind == "b" or not values.size:
+        return True
+    if values.min() >= 0 and values.max() <= 1:
+        return True
+    return not ((values < 0) | (values > 1)).any()  # NaN spoils the quicker test above.
 
 
 def dates_error(title: str) -> ValueError:

@@ -7,6 +7,7 @@ import numpy as np
 
 from rbmkit.data.cells import Array, Name, listing
 from rbmkit.data.labels import Label
+from rbmkit.data.survey import FULL_PRECISION
 
 KINDS = ("bernoulli", "gaussian", "categorical")
 BERNOULLI, GAUSSIAN, CATEGORICAL = range(3)
@@ -18,13 +19,20 @@ _ARRAYS = {
     "is_grey": np.bool_,
     "is_whole": np.bool_,
     "is_nonnegative": np.bool_,
+    "is_empty": np.bool_,
+    "low": np.float64,
+    "high": np.float64,
+    "decimals": np.int8,
 }
+# What a column has until more is known. The first release's files lack the last four.
+_UNKNOWN = {"is_empty": False, "low": np.nan, "high": np.nan, "decimals": FULL_PRECISION}
 
 
 @dataclass
 class Columns:
     """Arrays have one entry a column, so that a wide table needs no loop over its columns.
 
+    Possible values lie from ``low`` to ``high`` (NaN for no bound) and have ``decimals`` places.
     ``labels`` has the categorical columns and the binary ones whose values are not 0 and 1.
     ``categories`` has the declared categories of pandas categoricals, and whether they are ordered.
     """
@@ -37,14 +45,20 @@ class Columns:
     is_grey: Array
     is_whole: Array
     is_nonnegative: Array
+    is_empty: Array
+    low: Array
+    high: Array
+    decimals: Array
     labels: dict[int, list[Label]] = field(default_factory=dict)
     categories: dict[int, tuple[list[Label], bool]] = field(default_factory=dict)
 
     @classmethod
     def binary(cls, names: list[Name] | None, dtypes: list[str]) -> "Columns":
         """Columns of 0 and 1."""
-        arrays: dict[str, Any] = {key: np.zeros(len(dtypes), to) for key, to in _ARRAYS.items()}
-        arrays["scale"] += 1
+        arrays: dict[str, Any] = {
+            key: np.full(len(dtypes), _UNKNOWN.get(key, key == "scale"), to)
+            for key, to in _ARRAYS.items()
+        }
         return cls(names, dtypes, **arrays)
 
     def name(self, column: int) -> str:
@@ -54,6 +68,16 @@ class Columns:
         """Whether a labelled column is binary, with two numbers for labels."""
         labels = self.labels[column]
         return self.kind[column] == BERNOULLI and not any(type(item) is str for item in labels)
+
+    def possible(self, numbers: Array, columns: Array) -> Array:
+        """Move ``numbers``, in place, to the nearest values that those columns could hold."""
+        decimals = np.where(self.is_whole[columns], 0, self.decimals[columns])
+        for places in np.unique(decimals[decimals != FULL_PRECISION]).tolist():
+            numbers[:, decimals == places] = numbers[:, decimals == places].round(places)
+        low = np.fmax(self.low[columns], np.where(self.is_nonnegative[columns], 0, -np.inf))
+        numbers.clip(low, np.fmin(self.high[columns], np.inf), out=numbers)
+        numbers += 0.0  # Rounding can leave a negative zero.
+        return numbers
 
     def describe(self) -> list[str]:
         """One line for each way in which columns were read."""
@@ -69,6 +93,8 @@ class Columns:
 
     def _reading(self, column: int) -> str:
         labels = self.labels.get(column)
+        if self.is_empty[column]:
+            return "no values (left empty)"
         if self.kind[column] == GAUSSIAN:
             whole = "whole numbers" if self.is_whole[column] else "real numbers"
             return f"{whole}{', never negative' * bool(self.is_nonnegative[column])} (Gaussian)"
@@ -92,6 +118,8 @@ class Columns:
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Columns":
+        unknown = {key: np.full(len(state["kind"]), value) for key, value in _UNKNOWN.items()}
+        state = unknown | state
         arrays: dict[str, Any] = {key: np.array(state[key], to) for key, to in _ARRAYS.items()}
         n_columns, dtypes = len(arrays["kind"]), list(state["dtypes"])
         columns = cls(
@@ -116,6 +144,7 @@ class Columns:
             and (self.kind < len(KINDS)).all()
             and np.isfinite([self.shift, self.scale]).all()
             and self.scale.all()
+            and not (self.low > self.high).any()
             and set(np.flatnonzero(self.kind == CATEGORICAL).tolist()) <= self.labels.keys()
             and all(
                 0 <= column < n_columns

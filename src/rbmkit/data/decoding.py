@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from rbmkit.data.cells import NUMBER_KINDS, Array
-from rbmkit.data.columns import BERNOULLI, CATEGORICAL, Columns
+from rbmkit.data.columns import Columns
+from rbmkit.data.labels import Label
 
 
 @dataclass
@@ -16,6 +17,12 @@ class Decoded:
 
     numbers: Array
     labels: dict[int, Array]
+
+    def set_numbers(self, columns: Array, numbers: Array) -> None:
+        if numbers.shape == self.numbers.shape:
+            self.numbers = numbers
+        else:
+            self.numbers[:, columns] = numbers
 
     def column(self, column: int) -> Array:
         return self.labels[column] if column in self.labels else self.numbers[:, column]
@@ -29,30 +36,10 @@ class Decoded:
         return stacked
 
 
-def decode(columns: Columns, first_unit: Array, units: Array, *, snap: bool) -> Decoded:
-    """Undo the scaling and choose labels. ``first_unit`` is where each column starts in a row."""
-    leading = units[:, first_unit]
-    numbers = leading * columns.scale + columns.shift
-    if snap:
-        is_binary = (columns.kind == BERNOULLI) & ~columns.is_grey
-        np.rint(numbers, out=numbers, where=columns.is_whole | is_binary)
-        np.maximum(numbers, 0, out=numbers, where=columns.is_nonnegative)
-        numbers += 0.0  # Rounding can leave a negative zero.
-    labels = {}
-    for column, choices in columns.labels.items():
-        if not snap and columns.is_number_pair(column) and column not in columns.categories:
-            continue
-        if columns.kind[column] == CATEGORICAL:
-            start = first_unit[column]
-            codes = units[:, start : start + len(choices)].argmax(axis=1)
-        else:
-            codes = (leading[:, column] > 0.5).astype(np.intp)
-        is_text = any(choice is None or isinstance(choice, str) for choice in choices)
-        labels[column] = np.array(choices, object if is_text else None)[codes]
-        gaps = np.isnan(leading[:, column])
-        if gaps.any():
-            labels[column] = np.where(gaps, np.nan, labels[column])
-    return Decoded(numbers, labels)
+def labels_at(choices: list[Label], codes: Array, gaps: Array) -> Array:
+    is_text = any(choice is None or isinstance(choice, str) for choice in choices)
+    labels: Array = np.array(choices, object if is_text else None)[codes]
+    return np.where(gaps, np.nan, labels) if gaps.any() else labels
 
 
 def to_array(columns: Columns, decoded: Decoded, *, snap: bool) -> Array:

@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
+from torch import Tensor
 
 from rbmkit.data import cells, decoding, filling
 from rbmkit.data.cells import NUMBER_KINDS, Array, Origin, Selection
-from rbmkit.data.columns import BERNOULLI, CATEGORICAL, GAUSSIAN, KINDS, Columns
+from rbmkit.data.codecs import CODECS, Codec
+from rbmkit.data.columns import BERNOULLI, CATEGORICAL, KINDS, Columns
 from rbmkit.data.inference import infer_columns
-from rbmkit.data.labels import UNSEEN, Codebook
 from rbmkit.data.table import Table, as_table
 from rbmkit.data.weights import normalised_weights
 from rbmkit.exceptions import DataWarning
 
 
 class Encoding:
-    """Lays a row out as [Bernoulli units | Gaussian units | one-hot categorical blocks].
+    """Lays a row out as the blocks of its codecs: [Bernoulli | Gaussian | categorical].
 
     ``unit_column``, ``shift`` and ``scale`` have shape (width,). For a numeric column that is one
     unit, unit = (x - shift) / scale. ``is_numeric`` says that every column is of that sort, and
@@ -36,12 +37,14 @@ class Encoding:
         categorical = np.flatnonzero(columns.kind == CATEGORICAL)
         self.category_sizes = tuple(len(columns.labels[column]) for column in categorical.tolist())
 
-        sizes = np.ones(self.n_columns, np.int64)
-        sizes[categorical] = self.category_sizes
-        order = np.argsort(columns.kind, kind="stable")
-        self.unit_column: Array = np.repeat(order, sizes[order])
-        self.width = len(self.unit_column)
-        self._first_unit = np.unique(self.unit_column, return_index=True)[1]
+        self._blocks: list[tuple[Codec, slice]] = []
+        self.width = 0
+        for codec in (codec(columns) for codec in CODECS if codec.kind in columns.kind):
+            self._blocks.append((codec, slice(self.width, self.width + codec.width)))
+            self.width += codec.width
+        self.unit_column: Array = np.concatenate(
+            [np.repeat(codec.positions, codec.sizes) for codec, _ in self._blocks]
+        )
         self.shift: Array = columns.shift[self.unit_column]
         self.scale: Array = columns.scale[self.unit_column]
         self.is_numeric = all(map(columns.is_number_pair, columns.labels))
@@ -49,10 +52,8 @@ class Encoding:
         self.has_grey_levels = bool(columns.is_grey.any())
 
         self._labelled = np.array(sorted(columns.labels), np.int64)
-        self._gaussian = np.flatnonzero(columns.kind == GAUSSIAN)
         self._unlabelled = np.setdiff1d(np.flatnonzero(columns.kind == BERNOULLI), self._labelled)
         labels = [columns.labels[column] for column in self._labelled.tolist()]
-        self._codebook = Codebook(labels)
         self._pairs = np.array(labels, np.float64).reshape(-1, 2).T if self.is_numeric else None
 
     @classmethod
@@ -82,16 +83,26 @@ class Encoding:
         """How the columns were read, with those that are alike on one line."""
         return self._columns.describe()
 
+    def layers(self) -> list[dict[str, Any]]:
+        """The kind and arguments of the layer that each block of a row asks for, in order."""
+        return [codec.layer() for codec, _ in self._blocks]
+
+    def log_jacobian(self, v: Tensor) -> Tensor:
+        """How far each row's log-density in the machine's units exceeds that in the user's."""
+        total = v.new_zeros(len(v))
+        for codec, block in self._blocks:
+            total += codec.log_jacobian(v[:, block])
+        return total
+
+    def prior(self) -> tuple[Array, Array]:
+        """Each unit's mean and variance in the absence of data."""
+        means, variances = zip(*(codec.prior() for codec, _ in self._blocks), strict=True)
+        return np.concatenate(means), np.concatenate(variances)
+
     @property
     def unit_names(self) -> list[str]:
         """A name for each unit, with the label that turns it on if its column has labels."""
-        columns, names = self._columns, []
-        for unit, column in enumerate(self.unit_column.tolist()):
-            code = unit - self._first_unit[column] if columns.kind[column] == CATEGORICAL else 1
-            has_label = column in columns.labels and not columns.is_number_pair(column)
-            label = f"={columns.labels[column][code]}" if has_label else ""
-            names.append(columns.name(column) + label)
-        return names
+        return [name for codec, _ in self._blocks for name in codec.unit_names()]
 
     def align(self, table: Table, owner: str) -> Table:
         """``table`` with its columns in the fitted order. ``owner`` names the model in errors."""
@@ -136,79 +147,45 @@ class Encoding:
             dtype = np.float64 if dtype is torch.float64 else np.float32
         origin = Origin(self.names, rows)
         if sparse.issparse(chunk):
-            if self.is_identity and _is_in_unit_range(chunk.data):
+            if self.is_identity and cells.is_in_unit_range(chunk.data):
                 return np.asarray(chunk.astype(dtype, copy=False).toarray(order="C"))
             chunk = chunk.toarray()
         elif type(chunk) is not np.ndarray:
             chunk = self.align(as_table(chunk), "the model").take(slice(None))
             return self.encode(chunk, dtype, rows=rows, warned=warned)
         if chunk.dtype.kind in NUMBER_KINDS:
-            if self.is_identity and _is_in_unit_range(chunk):
+            if self.is_identity and cells.is_in_unit_range(chunk):
                 return np.ascontiguousarray(chunk, dtype)
             if self._pairs is not None and len(self._labelled) == self.n_columns:
                 is_high = chunk == self._pairs[1]
                 if (is_high ^ (chunk == self._pairs[0])).all():
                     return np.ascontiguousarray(is_high, dtype)
         units = np.zeros((len(chunk), self.width), dtype)
-        if len(self._unlabelled):
-            self._encode_unlabelled(chunk, units, origin)
-        if self.n_gaussian:
-            self._encode_gaussian(chunk, units, origin)
-        if len(self._labelled):
-            self._encode_labelled(chunk, units, set() if warned is None else warned)
+        unseen = np.zeros(chunk.shape if len(self._labelled) else 0, bool)
+        for codec, block in self._blocks:
+            if (mask := codec.encode(chunk, units[:, block], origin)) is not None:
+                unseen[:, codec.positions] = mask
+        if unseen.any():
+            self._warn_of_unseen(chunk, unseen, set() if warned is None else warned)
         return units
 
     def is_affine_on(self, chunk: Any) -> bool:
         """Whether a CSR chunk is valid and encodes as (x - shift) / scale, with no unseen label."""
-        if self._pairs is None or not _is_in_unit_range(cells.pick(chunk, self._unlabelled).data):
+        if self._pairs is None or not cells.is_in_unit_range(
+            cells.pick(chunk, self._unlabelled).data
+        ):
             return False
         part = cells.pick(chunk, self._labelled)
         has_zero = np.bincount(part.indices, minlength=part.shape[1]) < part.shape[0]
         is_label = (part.data == self._pairs[:, part.indices]).any(axis=0) | np.isnan(part.data)
         return bool(is_label.all() and (self._pairs[:, has_zero] == 0).any(axis=0).all())
 
-    def _encode_unlabelled(self, chunk: Array, units: Array, origin: Origin) -> None:
-        values = cells.as_numbers(chunk, self._unlabelled, origin)
-        if not _is_in_unit_range(values):
-            row, at = cells.first((values < 0) | (values > 1))
-            raise ValueError(
-                f"X has {values[row, at]} at {origin.place(row, self._unlabelled[at])}, but the "
-                "model reads that column as 0/1 or grey levels in [0, 1]. Scale X like the "
-                'training data, or fit with visible="gaussian".'
-            )
-        units[:, self._first_unit[self._unlabelled]] = values
-
-    def _encode_gaussian(self, chunk: Array, units: Array, origin: Origin) -> None:
-        block = slice(self.n_bernoulli, self.n_bernoulli + self.n_gaussian)
-        values = cells.as_numbers(chunk, self._gaussian, origin)
-        with np.errstate(over="ignore"):
-            np.divide(values - self.shift[block], self.scale[block], out=units[:, block])
-        if np.isinf(units[:, block]).any():
-            row, at = cells.first(np.isinf(units[:, block]))
-            raise ValueError(
-                f"X has {values[row, at]} at {origin.place(row, self._gaussian[at])}, too far from "
-                f"the training data for {units.dtype}. Check that X is in the same units."
-            )
-
-    def _encode_labelled(self, chunk: Array, units: Array, warned: set[int]) -> None:
-        block = cells.pick(chunk, self._labelled)
-        codes = self._codebook.codes(block)
-        is_binary = self._columns.kind[self._labelled] == BERNOULLI
-        at = self._first_unit[self._labelled] + np.where(is_binary, 0, np.maximum(codes, 0))
-        np.put_along_axis(units, at, np.where(is_binary, codes, 1), axis=1)
-        if (codes < 0).any():
-            gaps = np.zeros(chunk.shape, bool)
-            gaps[:, self._labelled] = codes < 0
-            units[gaps[:, self.unit_column]] = np.nan
-            self._warn_of_unseen(block, codes == UNSEEN, warned)
-
-    def _warn_of_unseen(self, block: Array, unseen: Array, warned: set[int]) -> None:
+    def _warn_of_unseen(self, chunk: Array, unseen: Array, warned: set[int]) -> None:
         reports = []
-        for at in np.flatnonzero(unseen.any(axis=0)).tolist():
-            column = int(self._labelled[at])
+        for column in np.flatnonzero(unseen.any(axis=0)).tolist():
             if column not in warned:
                 warned.add(column)
-                values = [repr(value) for value in dict.fromkeys(block[unseen[:, at], at].tolist())]
+                values = list(map(repr, dict.fromkeys(chunk[unseen[:, column], column].tolist())))
                 reports.append(
                     f"{cells.column_title(self.names, column)} ({cells.listing(values)})"
                 )
@@ -246,12 +223,8 @@ class Encoding:
     def _decoded(self, units: Any, snap: bool) -> decoding.Decoded:
         if isinstance(units, torch.Tensor):
             units = units.detach().cpu().double()
-        return decoding.decode(self._columns, self._first_unit, np.asarray(units), snap=snap)
-
-
-def _is_in_unit_range(values: Array) -> bool:
-    if values.dtype.kind == "b" or not values.size:
-        return True
-    if values.min() >= 0 and values.max() <= 1:
-        return True
-    return not ((values < 0) | (values > 1)).any()  # NaN spoils the quicker test above.
+        units = np.asarray(units, np.float64)
+        decoded = decoding.Decoded(np.zeros((len(units), self.n_columns)), {})
+        for codec, block in self._blocks:
+            codec.decode(units[:, block], decoded, snap=snap, rng=None)
+        return decoded

@@ -1,16 +1,18 @@
 """Decide from the data what kind of unit each column gets, and on what scale."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from rbmkit.data import cells
-from rbmkit.data.cells import Array, Origin, column_title
+from rbmkit.data.cells import Array, column_title
+from rbmkit.data.codecs import CODECS
 from rbmkit.data.columns import BERNOULLI, CATEGORICAL, GAUSSIAN, KINDS, Columns
 from rbmkit.data.labels import collect_labels, declared_categories, plain_label
-from rbmkit.data.summary import Moments, Ranges
+from rbmkit.data.summary import Ranges
+from rbmkit.data.survey import FULL_PRECISION, Survey, decimals_of, number_chunks
 from rbmkit.data.table import Table
 from rbmkit.exceptions import DataWarning
 
@@ -18,15 +20,23 @@ _AUTO = len(KINDS)
 _MANY_LABELS = 25  # More than an alphabet of amino acids.
 # Numbers that all lie below the faintest 8-bit grey are small measurements, not a black image.
 _FAINTEST_GREY = 1 / 256
+_ROWS_FOR_DECIMALS = 2_000
 
 
 def infer_columns(table: Table, visible: Any, weights: Array | None, scale_groups: Any) -> Columns:
+    if scale_groups is not None and np.shape(scale_groups) != (table.n_columns,):
+        raise ValueError(f"scale_groups needs one int for each of {table.n_columns} columns.")
     asked = _asked_kinds(table, visible)
     is_labelled = (asked == CATEGORICAL) | (table.is_text & (asked != GAUSSIAN))
     ranges = Ranges(table.n_columns)
     numeric = np.flatnonzero(~is_labelled)
-    for _, chunk in _number_chunks(table, numeric):
+    for _, chunk in number_chunks(table, numeric):
         ranges.add(chunk, numeric)
+    # A min-max scaler's own rounding must not change the kind of model.
+    is_scaled = (ranges.low >= -cells.ROUNDING) & (ranges.high <= 1 + cells.ROUNDING)
+    is_scaled &= ranges.high > 0.5
+    for end in (ranges.low, ranges.high):
+        end[is_scaled] = end[is_scaled].clip(0, 1)
 
     columns = Columns.binary(table.names, list(table.dtypes))
     # The columns of an array are alike and are typed together, unless text stands beside numbers.
@@ -43,11 +53,13 @@ def infer_columns(table: Table, visible: Any, weights: Array | None, scale_group
         else:
             columns.kind[chosen] = GAUSSIAN
 
-    is_gaussian = columns.kind == GAUSSIAN
-    columns.is_nonnegative = is_gaussian & (ranges.low >= 0)
-    columns.is_whole = is_gaussian & ~ranges.has_fraction & ~np.isnan(ranges.low)
-    _standardise(columns, table, ranges, weights, scale_groups)
-    _scale_pairs(columns, table, ranges)
+    survey = Survey(
+        table, ranges, weights, None if scale_groups is None else np.asarray(scale_groups)
+    )
+    columns.is_empty |= np.isnan(ranges.low) & ~is_labelled
+    _record_possible_values(columns, survey)
+    for codec in CODECS:
+        codec.fit(columns, survey)
     return columns
 
 
@@ -75,21 +87,22 @@ def _asked_kinds(table: Table, visible: Any) -> Array:
     return asked
 
 
-def _number_chunks(table: Table, chosen: Array) -> Iterator[tuple[slice, Any]]:
-    for span in table.spans() if len(chosen) else ():
-        yield span, cells.as_numbers(table.take(span), chosen, Origin(table.names, span))
-
-
 def _type_labels(
     columns: Columns, table: Table, asked: Array, chosen: Array, is_mixed: bool
 ) -> None:
     for column, labels in collect_labels(table, chosen).items():
+        columns.is_empty[column], n_seen = not labels, len(labels)
+        if table.dtypes[column] == "category":
+            declared = declared_categories(table, column)
+            columns.categories[column] = declared, bool(table.data.iloc[:, column].cat.ordered)
+            if len(declared) <= (2 if asked[column] == BERNOULLI else cells.MAX_CATEGORIES):
+                labels = [label for label in declared if label != ""]
         if asked[column] == BERNOULLI and len(labels) != 2:
             raise ValueError(
                 f"A Bernoulli unit needs two labels, but {column_title(table.names, column)} has "
                 f'{len(labels)}. Use visible="categorical" for it.'
             )
-        if asked[column] == _AUTO and len(labels) > max(_MANY_LABELS, 0.9 * table.n_rows):
+        if asked[column] == _AUTO and n_seen > max(_MANY_LABELS, 0.9 * table.n_rows):
             warnings.warn(
                 f"Nearly every row has its own value in {column_title(table.names, column)}, as "
                 "with an identifier or a date. Drop it: a model can only memorise it.",
@@ -99,9 +112,6 @@ def _type_labels(
         is_pair = asked[column] == _AUTO and is_mixed and len(labels) == 2
         columns.kind[column] = BERNOULLI if is_pair or asked[column] == BERNOULLI else CATEGORICAL
         columns.labels[column] = labels or [None]  # With no label to give, gaps stay gaps.
-        if table.dtypes[column] == "category":
-            is_ordered = bool(table.data.iloc[:, column].cat.ordered)
-            columns.categories[column] = declared_categories(table, column), is_ordered
 
 
 def _type_together(columns: Columns, ranges: Ranges, chosen: Array, request: int) -> bool:
@@ -144,36 +154,20 @@ def _type_apart(columns: Columns, ranges: Ranges, chosen: Array, request: int) -
     columns.kind[rest] = GAUSSIAN
 
 
-def _scale_pairs(columns: Columns, table: Table, ranges: Ranges) -> None:
-    is_rounded = np.maximum(-ranges.low, ranges.high) > cells.MAX_EXACT_INTEGER
-    exact = collect_labels(table, np.flatnonzero(is_rounded & (columns.kind == BERNOULLI)))
-    columns.labels |= {column: labels for column, labels in exact.items() if len(labels) == 2}
-    for column, labels in columns.labels.items():
-        if columns.is_number_pair(column):
-            low, high = np.array(labels, np.float64)
-            columns.shift[column], columns.scale[column] = low, (high - low) or 1.0
-
-
-def _standardise(
-    columns: Columns, table: Table, ranges: Ranges, weights: Array | None, scale_groups: Any
-) -> None:
-    chosen = np.flatnonzero(columns.kind == GAUSSIAN)
-    moments = Moments(len(chosen))
-    with np.errstate(over="ignore", invalid="ignore"):
-        for span, chunk in _number_chunks(table, chosen):
-            moments.add(chunk, None if weights is None else weights[span])
-    is_constant = ranges.low[chosen] == ranges.high[chosen]
-    mean, variance = np.where(is_constant, ranges.low[chosen], moments.mean), moments.variance
-    # Weights of zero can leave a column constant but for rounding.
-    variance[is_constant | (np.sqrt(variance) <= np.spacing(np.abs(mean)) / 4)] = 0
-    if not np.isfinite(variance).all():
-        title = column_title(table.names, chosen[np.isfinite(variance).argmin()])
-        raise ValueError(f"The numbers in {title} are too large to square. Scale them down.")
-    if scale_groups is not None:
-        if np.shape(scale_groups) != (table.n_columns,):
-            raise ValueError(f"scale_groups needs one int for each of {table.n_columns} columns.")
-        groups = np.unique(np.asarray(scale_groups)[chosen], return_inverse=True)[1]
-        observed = np.maximum(np.bincount(groups, moments.weight > 0), 1)
-        variance = (np.bincount(groups, variance) / observed)[groups]
-    columns.shift[chosen] = mean
-    columns.scale[chosen] = np.where(variance > 0, np.sqrt(variance), 1.0)
+def _record_possible_values(columns: Columns, survey: Survey) -> None:
+    ranges, is_real = survey.ranges, columns.kind == GAUSSIAN
+    columns.is_nonnegative = is_real & (ranges.low >= 0)
+    columns.is_whole = is_real & ~ranges.has_fraction & ~np.isnan(ranges.low)
+    columns.decimals[columns.is_whole] = 0
+    fractional = np.flatnonzero(is_real & ranges.has_fraction)
+    if len(fractional):
+        decimals = decimals_of(survey.sample(fractional, _ROWS_FOR_DECIMALS)[0])
+        # The sample may have missed a column's few fractions.
+        columns.decimals[fractional] = np.where(decimals == 0, FULL_PRECISION, decimals)
+    # Computed numbers of either sign, such as whitened pixels, show no sign of having a bound.
+    is_bounded = is_real & (
+        (columns.decimals != FULL_PRECISION) | (ranges.low >= 0) | (ranges.high <= 0)
+    )
+    is_bounded |= is_real & (ranges.low == ranges.high)
+    columns.low[is_bounded] = ranges.low[is_bounded]
+    columns.high[is_bounded] = ranges.high[is_bounded]

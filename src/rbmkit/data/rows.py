@@ -167,11 +167,7 @@ class Rows:
             else:
                 moments.add(block, weights)
         self._has_missing = has_missing
-        sizes = np.array(encoding.category_sizes, np.int64)
-        mean = np.repeat(
-            [0.5, 0.0, *1 / sizes], [encoding.n_bernoulli, encoding.n_gaussian, *sizes]
-        )
-        variance = np.where(mean > 0, mean * (1 - mean), 1.0)
+        mean, variance = encoding.prior()
         is_seen = moments.weight > 0
         mean[is_seen], variance[is_seen] = moments.mean[is_seen], moments.variance[is_seen]
         return torch.from_numpy(mean), torch.from_numpy(variance)

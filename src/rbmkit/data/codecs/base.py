@@ -1,0 +1,76 @@
+"""What a kind of column must supply."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from rbmkit.data.cells import Array, Origin
+from rbmkit.data.columns import KINDS, Columns
+from rbmkit.data.decoding import Decoded
+from rbmkit.data.survey import Survey
+
+
+class Codec(ABC):
+    """The map between all the columns of one kind and one layer's block of units.
+
+    A codec serves all its columns at once, so that a wide table needs no loop over them. It keeps
+    what it learns in ``Columns``, which the model file holds. ``positions`` says where its columns
+    are in the table, and ``sizes`` and ``starts`` where their units are in the block.
+    """
+
+    kind: ClassVar[int]
+
+    def __init__(self, columns: Columns) -> None:
+        self.columns = columns
+        self.positions: Array = np.flatnonzero(columns.kind == self.kind)
+        self.sizes: Array = np.asarray(self._sizes(), np.int64)
+        self.starts: Array = np.cumsum(self.sizes) - self.sizes
+        self.width = int(self.sizes.sum())
+
+    def _sizes(self) -> Any:
+        return np.ones(len(self.positions))
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, columns: Columns, survey: Survey) -> None:
+        """Record in ``columns`` what encoding the columns of this kind needs."""
+
+    def layer(self) -> dict[str, Any]:
+        """The kind of layer that models these units, and its arguments, as JSON."""
+        return {"kind": KINDS[self.kind], "size": self.width}
+
+    @abstractmethod
+    def encode(self, chunk: Array, units: Array, origin: Origin) -> Array | None:
+        """Write whole rows' cells into ``units``, zeros of shape (n_rows, width); NaN for a gap.
+
+        Returns a mask (n_rows, n_columns of this kind) of the labels that have no unit, if any.
+        """
+
+    @abstractmethod
+    def decode(
+        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+    ) -> None:
+        """Write units, or their means, into ``decoded``; with ``snap``, as possible values.
+
+        ``rng`` says that the units are a draw, and supplies whatever they leave open.
+        """
+
+    def log_jacobian(self, units: Tensor) -> Tensor | float:
+        """log |dx/du| over each row's observed cells."""
+        return 0.0
+
+    def unit_names(self) -> list[str]:
+        return [self.columns.name(column) for column in self.positions.tolist()]
+
+    def prior(self) -> tuple[Array, Array]:
+        """The mean and variance that stand in for those of a unit that was never observed."""
+        mean = np.repeat(1 / np.maximum(self.sizes, 2), self.sizes)
+        return mean, mean * (1 - mean)
+
+    def _set_one_hot(self, codes: Array, units: Array) -> None:
+        """Turn on the unit of each code. A negative code makes its column's units NaN."""
+        np.put_along_axis(units, self.starts + np.maximum(codes, 0), 1, axis=1)
+        if (codes < 0).any():
+            units[np.repeat(codes < 0, self.sizes, axis=1)] = np.nan

@@ -1,0 +1,73 @@
+"""Numeric columns as standardised real units."""
+
+import numpy as np
+from torch import Tensor
+
+from rbmkit.data import cells
+from rbmkit.data.cells import Array, Origin, column_title
+from rbmkit.data.codecs.base import Codec
+from rbmkit.data.columns import GAUSSIAN, Columns
+from rbmkit.data.decoding import Decoded
+from rbmkit.data.summary import Moments
+from rbmkit.data.survey import Survey, number_chunks
+
+
+class GaussianCodec(Codec):
+    """unit = (x - shift) / scale."""
+
+    kind = GAUSSIAN
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns)
+        self._shift, self._scale = columns.shift[self.positions], columns.scale[self.positions]
+
+    @classmethod
+    def fit(cls, columns: Columns, survey: Survey) -> None:
+        chosen, table, weights = (
+            np.flatnonzero(columns.kind == cls.kind),
+            survey.table,
+            survey.weights,
+        )
+        moments = Moments(len(chosen))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for span, chunk in number_chunks(table, chosen):
+                moments.add(chunk, None if weights is None else weights[span])
+        low = survey.ranges.low[chosen]
+        is_constant = low == survey.ranges.high[chosen]
+        mean, variance = np.where(is_constant, low, moments.mean), moments.variance
+        # Weights of zero can leave a column constant but for rounding.
+        variance[is_constant | (np.sqrt(variance) <= np.spacing(np.abs(mean)) / 4)] = 0
+        if not np.isfinite(variance).all():
+            title = column_title(table.names, chosen[np.isfinite(variance).argmin()])
+            raise ValueError(f"The numbers in {title} are too large to square. Scale them down.")
+        if survey.scale_groups is not None:
+            groups = np.unique(survey.scale_groups[chosen], return_inverse=True)[1]
+            observed = np.maximum(np.bincount(groups, moments.weight > 0), 1)
+            variance = (np.bincount(groups, variance) / observed)[groups]
+        columns.shift[chosen] = mean
+        columns.scale[chosen] = np.where(variance > 0, np.sqrt(variance), 1.0)
+
+    def encode(self, chunk: Array, units: Array, origin: Origin) -> None:
+        values = cells.as_numbers(chunk, self.positions, origin)
+        with np.errstate(over="ignore"):
+            np.divide(values - self._shift, self._scale, out=units)
+        if np.isinf(units).any():
+            row, at = cells.first(np.isinf(units))
+            raise ValueError(
+                f"X has {values[row, at]} at {origin.place(row, self.positions[at])}, too far from "
+                f"the training data for {units.dtype}. Check that X is in the same units."
+            )
+
+    def decode(
+        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+    ) -> None:
+        numbers = units * self._scale + self._shift
+        if snap:
+            numbers = self.columns.possible(numbers, self.positions)
+        decoded.set_numbers(self.positions, numbers)
+
+    def log_jacobian(self, units: Tensor) -> Tensor:
+        return (~units.isnan()).to(units) @ units.new_tensor(np.log(self._scale))
+
+    def prior(self) -> tuple[Array, Array]:
+        return np.zeros(self.width), np.ones(self.width)

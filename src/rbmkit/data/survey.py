@@ -1,0 +1,79 @@
+"""What the codecs are fitted to: the table, each column's range, and a bounded sample of rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from rbmkit.data import cells
+from rbmkit.data.cells import Array, Origin
+from rbmkit.data.summary import Ranges
+from rbmkit.data.table import Table
+
+FULL_PRECISION = -1
+_MOST_DECIMALS = 8
+_SAMPLE_CELLS = 1 << 21
+_FEWEST_SAMPLE_ROWS = 100
+
+
+def number_chunks(table: Table, chosen: Array) -> Iterator[tuple[slice, Any]]:
+    """Runs of rows, with their ``chosen`` columns as numbers."""
+    for span in table.spans() if len(chosen) else ():
+        yield span, cells.as_numbers(table.take(span), chosen, Origin(table.names, span))
+
+
+@dataclass
+class Survey:
+    """Columns with the same int in ``scale_groups`` share a scale. ``weights`` have mean 1."""
+
+    table: Table
+    ranges: Ranges
+    weights: Array | None = None
+    scale_groups: Array | None = None
+
+    def sample(self, chosen: Array, most_rows: int) -> tuple[Array, Array]:
+        """The ``chosen`` columns, as floats, of rows from all over the table; and their weights."""
+        table = self.table
+        n_rows = min(most_rows, max(_SAMPLE_CELLS // table.n_columns, _FEWEST_SAMPLE_ROWS))
+        rows = (
+            np.arange(table.n_rows) if table.n_rows <= n_rows else _scattered(table.n_rows, n_rows)
+        )
+        parts = []
+        for span in cells.spans(len(rows), table.n_columns):
+            part = cells.as_numbers(table.take(rows[span]), chosen, Origin(table.names, rows[span]))
+            parts.append(part.toarray() if sparse.issparse(part) else part)
+        values = np.concatenate(parts)
+        weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
+        return values if values.dtype.kind == "f" else values.astype(np.float64), weights
+
+
+def _scattered(n_rows: int, n_chosen: int) -> Array:
+    """At random, since evenly spaced rows would fall in step with a periodic table."""
+    return np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
+
+
+def decimals_of(values: Array) -> Array:
+    """The decimal places that each column was written with, or ``FULL_PRECISION``."""
+    decimals = np.full(values.shape[1], FULL_PRECISION, np.int8)
+    values = np.nan_to_num(values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        # A frame with a float32 column is read as float64, which shows that column's rounding.
+        is_single = (values.astype(np.float32) == values).all(0)
+        noise = 2 * np.where(is_single, np.finfo(np.float32).eps, np.finfo(np.float64).eps)
+        open_columns = np.arange(values.shape[1])
+        for places in range(_MOST_DECIMALS + 1):
+            # A glance at a few rows settles most columns.
+            likely = open_columns[_is_whole(values[:16, open_columns], places, noise[open_columns])]
+            found = likely[_is_whole(values[:, likely], places, noise[likely])]
+            decimals[found] = places
+            open_columns = np.setdiff1d(open_columns, found)
+    return decimals
+
+
+def _is_whole(values: Array, places: int, noise: Array) -> Array:
+    scaled = values.astype(np.float64) * 10.0**places
+    # Where rounding error nears a whole step, every number would pass.
+    tolerance = np.minimum(noise * np.abs(scaled), 1e-2)
+    return np.asarray((np.abs(scaled - np.rint(scaled)) <= tolerance).all(0))
