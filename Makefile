@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint bench lock
+.PHONY: demo test lint docs bench lock
 
 demo: $(INSTALLED)
 	$(BIN)/rbmkit demo
@@ -15,6 +15,12 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(INSTALLED)
+	$(BIN)/pip install --quiet --constraint requirements.lock --no-build-isolation --editable '.[docs]'
+	rm -rf docs/reference
+	$(BIN)/sphinx-build --quiet --fresh-env docs site
+	@echo 'Open site/index.html'
 
 bench: $(INSTALLED)
 	@test -d "$(DATA)" || { echo 'Name the data folder: make bench DATA=... (see docs/datasets.md)'; exit 2; }
