@@ -15,7 +15,7 @@ myst_heading_anchors = 3
 autosummary_ignore_module_all = False
 autodoc_typehints = "none"
 default_role = "literal"
-napoleon_google_docstring = napoleon_use_param = napoleon_use_rtype = False
+napoleon_use_param = napoleon_use_rtype = False
 
 _SECTION = re.compile(r"(Parameters|Attributes)\n-+\n(.*?)(?=\n\n|\Z)", re.DOTALL)
 _BARS = re.compile(r"``.*?``|\|")
