@@ -7,7 +7,8 @@ import torch
 from scipy import sparse
 
 from rbmkit.data import cells
-from rbmkit.data.table import as_table
+from rbmkit.data.table import as_table, sparse_frame, sparse_with_gaps
+from rbmkit.exceptions import DataWarning
 
 VALUES = np.array([[0.0, 1.5, 2.0], [3.0, 0.0, np.nan], [0.0, 0.0, 0.0], [7.0, -8.0, 9.0]])
 CONTAINERS = {
@@ -120,3 +121,18 @@ def test_arrow_tables_are_frames():
 def test_bad_input(X, error, message):
     with pytest.raises(error, match=message):
         as_table(X)
+
+
+def test_absent_entries_may_be_gaps_and_a_stored_zero_is_observed():
+    matrix = sparse.csr_array(([5, 0, 3], ([0, 0, 2], [0, 1, 1])), shape=(3, 2))
+    table = as_table(sparse_with_gaps(matrix, ["a", "b"]))
+    assert (table.has_sparse_gaps, table.names, table.data.nnz) == (True, ["a", "b"], 3)
+    np.testing.assert_array_equal(table.take([2, 1, 0]), [[np.nan, 3], [np.nan] * 2, [5, 0]])
+
+
+def test_zeros_that_pandas_3_0_turned_into_gaps_give_a_warning(monkeypatch):
+    frame = pd.DataFrame({"a": [1.5, np.nan]}).astype(pd.SparseDtype(float, np.nan))
+    monkeypatch.setattr(pd, "__version__", "3.0.1")
+    with pytest.warns(DataWarning, match="from_spmatrix"):
+        as_table(frame)
+    assert as_table(sparse_frame(sparse.csr_array([[1.5], [0]]))).is_sparse

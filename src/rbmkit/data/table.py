@@ -1,6 +1,7 @@
 """One view of every container that users bring: rows in, checked chunks out."""
 
 import mmap
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +14,9 @@ from scipy import sparse
 from rbmkit.data import cells
 from rbmkit.data.cells import NUMBER_KINDS, Array, Name, Origin, Selection
 from rbmkit.data.hdf5 import BlockReader
+from rbmkit.exceptions import DataWarning
+
+_MEANT_AS_GAPS = "absent_entries_are_gaps"
 
 
 class Table:
@@ -27,6 +31,7 @@ class Table:
     is_frame = False
     is_sparse = False
     is_on_disk = False
+    has_sparse_gaps = False  # If so, ``data`` is a CSR matrix of the observed cells.
 
     def __init__(self, data: Any) -> None:
         self.data = data
@@ -147,6 +152,30 @@ class _SparseFrameTable(_SparseTable):
         return [dtype.subtype.name for dtype in self.frame.dtypes], np.zeros(self.n_columns, bool)
 
 
+class _SparseGapsTable(Table):
+    """A sparse frame whose absent entries are gaps, such as ratings. Chunks are dense."""
+
+    is_frame = True
+    has_sparse_gaps = True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self.names, self.index = frame, _column_names(frame), frame.index
+        super().__init__(observed_cells(frame))
+        if pd.__version__.startswith("3.0.") and not frame.attrs.get(_MEANT_AS_GAPS):
+            warnings.warn(
+                "The absent entries of X count as gaps, since its fill value is NaN. In pandas "
+                "3.0, from_spmatrix does that to zeros: if they are zeros, pass the SciPy matrix.",
+                DataWarning,
+                stacklevel=2,
+            )
+
+    def _read(self, rows: Selection) -> Any:
+        entries = self.data[rows].tocoo()
+        chunk = np.full(entries.shape, np.nan, self.data.dtype)
+        chunk[entries.coords] = entries.data
+        return chunk
+
+
 class _FrameTable(Table):
     is_frame = True
 
@@ -191,7 +220,7 @@ def as_table(X: Any) -> Table:
     if isinstance(X, torch.Tensor):
         return _TensorTable(X.detach()) if X.layout is torch.strided else _from_sparse_tensor(X)
     if isinstance(X, pd.DataFrame):
-        return _SparseFrameTable(X) if _is_sparse_frame(X) else _FrameTable(X)
+        return _frame_table(X)
     if sparse.issparse(X):
         return _SparseTable(X)
     if type(X).__module__.startswith("h5py") and hasattr(X, "chunks"):
@@ -208,15 +237,45 @@ def as_table(X: Any) -> Table:
     )
 
 
-def _is_sparse_frame(frame: Any) -> bool:
-    """Whether every column is sparse numbers whose unstored cells are zeros, not gaps."""
-    return bool(frame.size) and all(
-        isinstance(dtype, pd.SparseDtype)
-        and dtype.subtype.kind in NUMBER_KINDS
-        and pd.notna(dtype.fill_value)
-        and dtype.fill_value == 0
-        for dtype in frame.dtypes
-    )
+def sparse_frame(matrix: Any, names: Any = None, index: Any = None, *, fill: float = 0) -> Any:
+    """A SciPy matrix as a sparse data frame whose absent entries are ``fill``."""
+    parts = pd.DataFrame.sparse.from_spmatrix(sparse.csc_matrix(matrix))
+    columns = [part.array for _, part in parts.items()]
+    for column in columns:  # from_spmatrix's own choice depends on the version of pandas.
+        column.fill_value = matrix.dtype.type(fill).item()
+    frame = pd.DataFrame(dict(enumerate(columns)), index=index, copy=False)
+    frame.columns = parts.columns if names is None else names
+    return frame
+
+
+def sparse_with_gaps(matrix: Any, names: Any = None, index: Any = None) -> Any:
+    """A SciPy matrix as a sparse data frame whose absent entries are gaps."""
+    floats = matrix.astype(np.promote_types(matrix.dtype, np.float32))
+    frame = sparse_frame(floats, names, index, fill=np.nan)
+    frame.attrs[_MEANT_AS_GAPS] = True
+    return frame
+
+
+def observed_cells(frame: Any) -> Any:
+    """The stored cells of a sparse frame that are not NaN, zeros included, as a CSR matrix."""
+    columns = [column.array for _, column in frame.items()]
+    values = np.concatenate([column.sp_values for column in columns])
+    rows = np.concatenate([column.sp_index.to_int_index().indices for column in columns])
+    places = np.repeat(np.arange(len(columns)), [column.npoints for column in columns])
+    seen = ~np.isnan(values)
+    return sparse.csr_array((values[seen], (rows[seen], places[seen])), frame.shape)
+
+
+def _frame_table(frame: Any) -> Table:
+    dtypes = list(frame.dtypes)
+    if frame.size and all(
+        isinstance(dtype, pd.SparseDtype) and dtype.subtype.kind in NUMBER_KINDS for dtype in dtypes
+    ):
+        if all(pd.notna(dtype.fill_value) and dtype.fill_value == 0 for dtype in dtypes):
+            return _SparseFrameTable(frame)
+        if all(pd.isna(dtype.fill_value) and dtype.subtype.kind == "f" for dtype in dtypes):
+            return _SparseGapsTable(frame)
+    return _FrameTable(frame)
 
 
 def _column_names(frame: Any) -> list[Name]:
