@@ -25,7 +25,7 @@ def _part(file: str) -> str:
         return PRODUCTS
     if not path.is_relative_to(_SOURCE / "kernels"):
         return REST
-    return {"products": PRODUCTS, "ascent": OPTIMISER}.get(path.stem, KERNELS)
+    return {"products": PRODUCTS, "dispatch": REST, "ascent": OPTIMISER}.get(path.stem, KERNELS)
 
 
 def shares(call: Callable[[], object]) -> dict[str, float]:

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special
 
-from rbmkit.kernels import fastmath
+from rbmkit.kernels.numba import fastmath
 
 
 @pytest.mark.parametrize(

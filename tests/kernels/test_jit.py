@@ -15,8 +15,14 @@ print([bias.tolist() for bias in biases])
 """
 
 
-def test_a_kernel_rounds_alike_when_just_compiled_and_when_loaded_from_the_cache(tmp_path):
+def test_a_kernel_says_when_it_compiles_and_rounds_alike_when_loaded_from_the_cache(tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "OMP_NUM_THREADS": "1"}
-    compiled = subprocess.check_output([sys.executable, "-c", STEP], env=environment)
+    compiled, loaded = (
+        subprocess.run(
+            [sys.executable, "-c", STEP], env=environment, capture_output=True, check=True
+        )
+        for _ in range(2)
+    )
     assert list(tmp_path.rglob("*.nbc"))
-    assert subprocess.check_output([sys.executable, "-c", STEP], env=environment) == compiled
+    assert loaded.stdout == compiled.stdout
+    assert (compiled.stderr.count(b"compiling kernels"), loaded.stderr) == (1, b"")

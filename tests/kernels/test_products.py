@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from rbmkit.kernels import products
+from rbmkit.kernels.numba import products
+from rbmkit.kernels.numba.sparse_product import sparse_product
 from rbmkit.kernels.products import matmul
-from rbmkit.kernels.sparse_product import sparse_product
 from tests.kernels.twins import check_twins, noise
 
 LAYOUTS = {
@@ -84,3 +84,15 @@ def test_medium_precision_is_close_and_can_be_declined():
     torch.testing.assert_close(rounded, exact, atol=0.5, rtol=0)
     if products._HAS_BFLOAT16 and not torch.cpu._is_amx_tile_supported():
         assert torch.equal(declined, exact)
+
+
+@pytest.mark.parametrize("n_rows", [30, 200])
+def test_an_exact_product_avoids_torch_where_torch_would_round(monkeypatch, n_rows):
+    a, b = noise(n_rows, 192), noise(192, 128, seed=1)
+    monkeypatch.setattr(products, "_TORCH_ROUNDS", True)
+    torch.set_float32_matmul_precision("medium")
+    try:
+        declined = matmul(a, b, is_exact=True)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert np.array_equal(declined, a.numpy() @ b.numpy())

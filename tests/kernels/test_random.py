@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy import stats
 
-from rbmkit.kernels import random
+from rbmkit.kernels import random, squares
 from rbmkit.kernels.random import RandomStream
+from rbmkit.kernels.torch import random as twins
 
 
 def squares32(counter, key):
@@ -17,11 +18,11 @@ def squares32(counter, key):
     return (x * x + z) % 2**64 >> 32
 
 
-@pytest.mark.parametrize("uniform", [random.uniform, random.uniform_portable])
+@pytest.mark.parametrize("uniform", [random.uniform, twins.uniform])
 def test_uniform_is_the_squares_generator(uniform):
     counters = [0, 12345, -7, 2**63 - 100]
     expected = [
-        [((squares32((c + j) % 2**64, random.SQUARES_KEY) >> 9) + 0.5) / 2**23 for j in range(40)]
+        [((squares32((c + j) % 2**64, squares.SQUARES_KEY) >> 9) + 0.5) / 2**23 for j in range(40)]
         for c in counters
     ]
     assert uniform(torch.tensor(counters), 40).tolist() == expected
@@ -31,7 +32,7 @@ def test_normal_is_the_quantile_of_the_uniform():
     counters = RandomStream(0).counters(500)
     expected = stats.norm.ppf(random.uniform(counters, 1000).double())
     np.testing.assert_allclose(random.normal(counters, 1000), expected, atol=3e-6)
-    np.testing.assert_allclose(random.normal_portable(counters, 1000), expected, atol=3e-6)
+    np.testing.assert_allclose(twins.normal(counters, 1000), expected, atol=3e-6)
 
 
 def test_draws_are_uniform_and_unrelated_across_rows_steps_and_seeds():
@@ -46,7 +47,7 @@ def test_draws_are_uniform_and_unrelated_across_rows_steps_and_seeds():
 def test_portable_counters_equal_the_native_ones(keys):
     native, portable = RandomStream(3, row_keys=keys), RandomStream(3, row_keys=keys)
     for _ in range(3):
-        assert torch.equal(native.counters(3), portable.counters_portable(3))
+        assert torch.equal(native.counters(3), twins.advance(portable.state, keys, 3))
 
 
 def test_keyed_rows_draw_alike_wherever_they_stand():

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from rbmkit.cardinality.operation import evaluate
-from rbmkit.kernels.cardinality import portable
+from rbmkit.kernels.torch import cardinality as twins
 
 # Balances the truncation and rounding errors of a central difference in float64.
 _DIFFERENCE_STEP = 1e-5
@@ -176,13 +176,11 @@ def _third_derivative(
         return tensor.reshape(-1, tensor.shape[-1])
 
     def under_limits(x: Tensor) -> Tensor:
-        product = portable.covariance_product(
-            rows(x), settings.min_count, settings.k, rows(first[0])
-        )
+        product = twins.covariance_product(rows(x), settings.min_count, settings.k, rows(first[0]))
         return (product * rows(second[0])).sum()
 
     def under_potential(*parameters: Tensor) -> Tensor:
-        units, counts = portable.chain_covariance_product(*map(rows, (*parameters, *first)))
+        units, counts = twins.chain_covariance_product(*map(rows, (*parameters, *first)))
         return (units * rows(second[0])).sum() + (counts * rows(second[1])).sum()
 
     if potential is None:

@@ -30,12 +30,14 @@ class PatchCoder:
             self._mirror = torch.from_numpy(-2 * encoding.shift / encoding.scale).float()
         # The kernel gives each patch column by column, so whiten from that order.
         order = np.arange(len(mean)).reshape(size, size, -1).transpose(1, 0, 2).ravel()
-        self._mean = mean[order].astype(np.float32)
+        self._mean = torch.from_numpy(mean[order].astype(np.float32))
         self._matrix = torch.from_numpy(matrix[order].astype(np.float32, order="C"))
 
     def codes(self, pixels: NDArray[np.float32], *, both_signs: bool) -> Iterator[Tensor]:
         """A row for each patch of ``pixels[n, h, w, channels]``; then, if asked, its negative's."""
-        centred = centred_patches(pixels, self._size, self._stride, CONTRAST_FLOOR, self._mean)
+        centred = centred_patches(
+            torch.from_numpy(pixels), self._size, self._stride, CONTRAST_FLOOR, self._mean
+        )
         rows = matmul(centred, self._matrix)
         # Negated first, since another library's transformer may write to its input.
         return map(self._encode, (rows, self._mirror - rows) if both_signs else (rows,))

@@ -201,13 +201,13 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
             tiles = batch[:, self._span(top, height), self._span(left, width)]
             pixels = np.empty((*tiles.shape[:3], self.n_channels_), np.float32)
             np.multiply(tiles, scale, out=pixels, dtype=np.float32)
-            by_row = _cell_weights(down, self.grid)[:, top : top + height].copy()
-            by_column = _cell_weights(across, self.grid)[:, left : left + width].copy()
+            by_row = torch.tensor(_cell_weights(down, self.grid)[:, top : top + height])
+            by_column = torch.tensor(_cell_weights(across, self.grid)[:, left : left + width])
             for first in range(0, len(batch), n_images):
                 own = slice(first, first + n_images)
                 for sign, codes in enumerate(coder.codes(pixels[own], both_signs=self.both_signs)):
                     maps = codes.reshape(-1, height, width, self.n_codes_)
-                    add_pooled(maps, by_row, by_column, sign, out[own])
+                    add_pooled(maps.cpu(), by_row, by_column, sign, torch.from_numpy(out[own]))
 
     def _span(self, first: int, count: int) -> slice:
         """The pixels under ``count`` positions along one side."""

@@ -1,1 +1,1 @@
-"""Hot loops: a Numba version for the CPU beside a portable torch version."""
+"""Hot loops. Each module here is a set of operations, which ``dispatch`` sends to a backend."""

@@ -6,8 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.fastmath import f32
-from rbmkit.kernels.jit import helper, is_native, prange, scalar, serial, threaded
+from rbmkit.kernels.dispatch import is_native
+from rbmkit.kernels.numba.fastmath import f32
+from rbmkit.kernels.numba.jit import helper, prange, scalar, serial, threaded
 
 # Sums across rows are split into up to this many parts at any thread count, so they round alike.
 _PARTS = 16

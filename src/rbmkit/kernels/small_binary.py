@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.bernoulli import mean_row, sample_row, weigh
-from rbmkit.kernels.jit import helper, is_native, serial
-from rbmkit.kernels.products import MIN_WORK, TINY_WORK
-from rbmkit.kernels.random import RandomStream, next_counters
+from rbmkit.kernels.dispatch import is_native
+from rbmkit.kernels.numba.bernoulli import mean_row, sample_row, weigh
+from rbmkit.kernels.numba.jit import helper, serial
+from rbmkit.kernels.numba.products import MIN_WORK, TINY_WORK
+from rbmkit.kernels.numba.random import next_counters
+from rbmkit.kernels.random import RandomStream
 
 _LEAST_ROWS_A_BLOCK = 16
 

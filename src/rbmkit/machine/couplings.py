@@ -8,11 +8,10 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, conv_transpose2d
+from torch.nn.functional import conv2d
 from torch.nn.grad import conv2d_weight
 
 from rbmkit.kernels.convolution import stamp_filters
-from rbmkit.kernels.jit import is_native
 from rbmkit.kernels.products import matmul
 
 
@@ -73,11 +72,8 @@ class Convolutional:
         return self._rows(conv2d(images, self._filters(weights)))
 
     def down(self, statistics: Tensor, weights: Tensor) -> Tensor:
-        if is_native(statistics) and is_native(weights):
-            maps = statistics.reshape(-1, *self.map_shape)
-            return stamp_filters(maps, weights, self.filter_shape[0])
-        maps = self._planes(statistics, self.map_shape)
-        return self._rows(conv_transpose2d(maps, self._filters(weights)))
+        maps = statistics.reshape(-1, *self.map_shape)
+        return stamp_filters(maps, weights, self.filter_shape[0])
 
     def gradient(self, visible: Tensor, hidden: Tensor, *, maybe_sparse: bool) -> Tensor:
         size, _, channels, n_filters = self.filter_shape

@@ -4,9 +4,9 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from rbmkit.kernels import cardinality as kernels
-from rbmkit.kernels.cardinality import portable
-from rbmkit.kernels.cardinality.portable import chunks
 from rbmkit.kernels.random import RandomStream
+from rbmkit.kernels.torch import cardinality as portable
+from rbmkit.kernels.torch.cardinality import chunks
 
 
 def every_kernel(logits, counters, min_count=2, k=5):

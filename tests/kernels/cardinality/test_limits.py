@@ -3,7 +3,8 @@ import pytest
 import torch
 
 from rbmkit.kernels import cardinality as kernels
-from rbmkit.kernels.cardinality import native, portable
+from rbmkit.kernels.numba import cardinality as native
+from rbmkit.kernels.torch import cardinality as portable
 from tests.cardinality_oracles import limit_potential, log_domain_chain, tied_group_marginal
 
 LARGEST_N = 16_384

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from rbmkit.kernels.cardinality import native, portable
+from rbmkit.kernels.numba import cardinality as native
 from rbmkit.kernels.random import RandomStream
+from rbmkit.kernels.torch import cardinality as portable
 from tests.cardinality_oracles import (
     assert_fits,
     enumerate_states,

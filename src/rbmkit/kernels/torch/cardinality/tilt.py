@@ -1,4 +1,4 @@
-"""The tilt τ of ``rbmkit.kernels.cardinality.tilt``, by a fixed number of bisections."""
+"""The tilt τ of ``rbmkit.kernels.numba.cardinality.tilt``, by a fixed number of bisections."""
 
 import math
 from typing import NamedTuple

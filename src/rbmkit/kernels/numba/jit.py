@@ -2,26 +2,22 @@
 
 import functools
 import hashlib
-import os
 import re
 import sys
-import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-import torch
-from torch import Tensor
+
+from rbmkit.kernels.numba import runtime
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Fused multiply-adds and reordered sums vectorise; NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"contract", "reassoc", "nsz"}, "error_model": "numpy"}
 _EXACT_OPTIONS = {**_OPTIONS, "fastmath": {"contract"}}
-# Below about this many simple operations, waking a second thread costs more than it saves.
-_MIN_THREADED_WORK = 200_000
 
 prange: Callable[..., range] = numba.prange
 
@@ -67,33 +63,6 @@ def serial(function: Function) -> Function:
     return cast(Function, _compile(function, parallel=False))
 
 
-class _Pool:
-    """Numba's thread pool, lent to one caller at a time and never to a forked child."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.local = threading.local()
-        # On macOS, Numba's OpenMP runtime and torch's crash in one process.
-        avoids_openmp = numba.config.THREADING_LAYER in ("tbb", "workqueue")
-        self.usable = sys.platform != "darwin" or avoids_openmp
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self._leave_threads_to_the_parent)
-
-    def _leave_threads_to_the_parent(self) -> None:
-        # OpenMP's workers do not survive a fork: Numba would abort and torch would hang.
-        self.usable = False
-        torch.set_num_threads(1)
-
-    def follow(self, n_threads: int) -> None:
-        if getattr(self.local, "n_threads", None) != n_threads:
-            numba.set_num_threads(min(n_threads, numba.config.NUMBA_NUM_THREADS))
-            torch.set_num_threads(n_threads)  # Starting Numba's pool overwrites torch's count.
-            self.local.n_threads = n_threads
-
-
-_POOL = _Pool()
-
-
 class threaded:
     """Compile a kernel whose ``prange`` loop is shared among ``torch.get_num_threads()`` threads.
 
@@ -106,17 +75,7 @@ class threaded:
         self.parallel = _compile(function, parallel=True)
 
     def __call__(self, work: int, *arguments: Any) -> None:
-        n_threads = torch.get_num_threads() if work >= _MIN_THREADED_WORK else 1
-        if n_threads > 1 and _POOL.usable and _POOL.lock.acquire(blocking=False):
-            try:
-                _POOL.follow(n_threads)
-                self.parallel(*arguments)
-            finally:
-                _POOL.lock.release()
-        else:
+        if work < runtime.MIN_THREADED_WORK:
             self.serial(*arguments)
-
-
-def is_native(tensor: Tensor) -> bool:
-    """Whether the float32 CPU kernels can take this tensor; autograd cannot see into them."""
-    return tensor.is_cpu and tensor.dtype is torch.float32 and not tensor.requires_grad
+        else:
+            runtime.run_threaded(self.parallel, self.serial, arguments)

@@ -9,15 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.cardinality.spectrum import (
+from rbmkit.kernels.numba.cardinality.spectrum import (
     SHARE_IMAG,
     SHARE_REAL,
     SINE,
     VERSINE,
     count_spectrum,
 )
-from rbmkit.kernels.cardinality.tilt import padded, solve_tilt
-from rbmkit.kernels.jit import helper, prange, scalar, threaded
+from rbmkit.kernels.numba.cardinality.tilt import padded, solve_tilt
+from rbmkit.kernels.numba.jit import helper, prange, scalar, threaded
 
 
 @scalar

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from rbmkit.kernels.jit import scalar
+from rbmkit.kernels.numba.jit import scalar
 
 f32 = np.float32
 _LN2_HIGH = f32(0.693359375)  # Nine significant bits, so that n * _LN2_HIGH is exact.

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.cardinality.tilt import NEGLIGIBLE, padded, solve_tilt
-from rbmkit.kernels.jit import helper, prange, threaded
-from rbmkit.kernels.random import u64, uniform_at
+from rbmkit.kernels.numba.cardinality.tilt import NEGLIGIBLE, padded, solve_tilt
+from rbmkit.kernels.numba.jit import helper, prange, threaded
+from rbmkit.kernels.numba.random import u64, uniform_at
 
 _BLOCK = 8
 

@@ -8,7 +8,7 @@ The distribution of h is their mixture, weighted by the frequencies' shares.
 import math
 from typing import Any
 
-from rbmkit.kernels.cardinality.spectrum import (
+from rbmkit.kernels.numba.cardinality.spectrum import (
     GROUP,
     SHARE_IMAG,
     SHARE_REAL,
@@ -16,8 +16,8 @@ from rbmkit.kernels.cardinality.spectrum import (
     VERSINE,
     count_spectrum,
 )
-from rbmkit.kernels.cardinality.tilt import log_scale, padded, solve_tilt
-from rbmkit.kernels.jit import helper, prange, scalar, threaded
+from rbmkit.kernels.numba.cardinality.tilt import log_scale, padded, solve_tilt
+from rbmkit.kernels.numba.jit import helper, prange, scalar, threaded
 
 
 @scalar

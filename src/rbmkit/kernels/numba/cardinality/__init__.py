@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.cardinality import chain, covariance, limits
-from rbmkit.kernels.cardinality.rejection import rejection_kernel
+from rbmkit.kernels.numba.cardinality import chain, covariance, limits
+from rbmkit.kernels.numba.cardinality.rejection import rejection_kernel
 
 # Rough counts of simple operations: for a unit under limits, and for a unit and count of the chain.
 _LIMITS_WORK, _CHAIN_WORK = 40, 4

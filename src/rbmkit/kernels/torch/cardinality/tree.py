@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rbmkit.kernels.cardinality.portable.chunks import in_row_chunks
-from rbmkit.kernels.cardinality.portable.tilt import solve_tilt
-from rbmkit.kernels.random import uniform_portable
+from rbmkit.kernels.torch.cardinality.chunks import in_row_chunks
+from rbmkit.kernels.torch.cardinality.tilt import solve_tilt
+from rbmkit.kernels.torch.random import uniform
 
 
 def _merge_pairs(distributions: Tensor, k: int) -> Tensor:
@@ -38,7 +38,7 @@ def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
         levels.append(_merge_pairs(levels[-1], k))
 
     uniforms, values = (
-        uniform_portable(counters, n_leaves),
+        uniform(counters, n_leaves),
         torch.arange(k + 1, device=logits.device),
     )
     root = levels.pop() * tilt.count_weights(values, min_count, k)[:, None]

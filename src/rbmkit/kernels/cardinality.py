@@ -1,18 +1,29 @@
-"""Each operation on the backend that suits the logits' device.
+"""Exact inference in P(h) ∝ ψ(Σ h_j) exp(x·h), without validation.
 
-Logits are [rows, N] in float32 or float64, and 0 ≤ min_count ≤ k. Nothing is validated and autograd
-sees nothing. A row that has no distribution gives NaN or arbitrary values.
+Logits are [rows, N] in float32 or float64, and 0 ≤ min_count ≤ k. A row that has no distribution
+gives NaN or arbitrary values. For gradients use ``rbmkit.cardinality``: here they would go through
+the slow torch twins.
 """
 
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.cardinality import native, portable
+from rbmkit.kernels.dispatch import dispatch
+from rbmkit.kernels.numba import cardinality as numba_kernels
+from rbmkit.kernels.torch import cardinality as twins
 
-
-def _has_host_memory(logits: Tensor) -> bool:
-    # Fake tensors claim to be on the CPU, but have nothing for a kernel to read.
-    return logits.is_cpu and (type(logits) is Tensor or type(logits) is torch.nn.Parameter)
+_DTYPES = (torch.float32, torch.float64)
+_marginals = dispatch(twins.marginals, numba_kernels.marginals, dtypes=_DTYPES)
+_log_partition = dispatch(twins.log_partition, numba_kernels.log_partition, dtypes=_DTYPES)
+_covariance_product = dispatch(
+    twins.covariance_product, numba_kernels.covariance_product, dtypes=_DTYPES
+)
+_sample = dispatch(twins.sample, numba_kernels.sample, dtypes=_DTYPES)
+_chain_moments = dispatch(twins.chain_moments, numba_kernels.chain_moments, dtypes=_DTYPES)
+_chain_covariance_product = dispatch(
+    twins.chain_covariance_product, numba_kernels.chain_covariance_product, dtypes=_DTYPES
+)
+_chain_sample = dispatch(twins.chain_sample, numba_kernels.chain_sample, dtypes=_DTYPES)
 
 
 def _limits(logits: Tensor, min_count: int, k: int) -> tuple[int, int]:
@@ -30,8 +41,7 @@ def marginals(logits: Tensor, min_count: int, k: int) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    kernel = native.marginals if _has_host_memory(logits) else portable.marginals
-    return kernel(logits, min_count, k)
+    return _marginals(logits, min_count, k)
 
 
 def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
@@ -39,8 +49,7 @@ def log_partition(logits: Tensor, min_count: int, k: int) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return logits.new_zeros(len(logits))
-    kernel = native.log_partition if _has_host_memory(logits) else portable.log_partition
-    return kernel(logits, min_count, k)
+    return _log_partition(logits, min_count, k)
 
 
 def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) -> Tensor:
@@ -48,8 +57,7 @@ def covariance_product(logits: Tensor, min_count: int, k: int, vectors: Tensor) 
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    kernel = native.covariance_product if _has_host_memory(logits) else portable.covariance_product
-    return kernel(logits, min_count, k, vectors)
+    return _covariance_product(logits, min_count, k, vectors)
 
 
 def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
@@ -57,8 +65,7 @@ def sample(logits: Tensor, min_count: int, k: int, counters: Tensor) -> Tensor:
     min_count, k = _limits(logits, min_count, k)
     if k == 0:
         return torch.zeros_like(logits)
-    kernel = native.sample if _has_host_memory(logits) else portable.sample
-    return kernel(logits, min_count, k, counters)
+    return _sample(logits.detach(), min_count, k, counters)
 
 
 def moments_with_potential(
@@ -69,8 +76,7 @@ def moments_with_potential(
     Counts above N are dropped. Without marginals, the second result has no columns.
     """
     potential = _potential(logits, log_potential)
-    kernel = native.chain_moments if _has_host_memory(logits) else portable.chain_moments
-    log_z, means, counts = kernel(logits, potential, with_marginals)
+    log_z, means, counts = _chain_moments(logits, potential, with_marginals)
     return log_z.to(logits.dtype), means.to(logits.dtype), counts.to(logits.dtype)
 
 
@@ -78,16 +84,12 @@ def covariance_product_with_potential(
     logits: Tensor, log_potential: Tensor, unit_vectors: Tensor, count_vectors: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The derivatives of the marginals and of P(c) along a change of the logits and of log ψ."""
-    kernel = (
-        native.chain_covariance_product
-        if _has_host_memory(logits)
-        else portable.chain_covariance_product
+    units, counts = _chain_covariance_product(
+        logits, _potential(logits, log_potential), unit_vectors, count_vectors
     )
-    units, counts = kernel(logits, _potential(logits, log_potential), unit_vectors, count_vectors)
     return units.to(logits.dtype), counts.to(logits.dtype)
 
 
 def sample_with_potential(logits: Tensor, log_potential: Tensor, counters: Tensor) -> Tensor:
     """An exact draw of h, [rows, N], for log ψ of [C] or [rows, C]."""
-    kernel = native.chain_sample if _has_host_memory(logits) else portable.chain_sample
-    return kernel(logits, _potential(logits, log_potential), counters)
+    return _chain_sample(logits.detach(), _potential(logits, log_potential.detach()), counters)

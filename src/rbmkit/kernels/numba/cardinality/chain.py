@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.jit import helper, prange, scalar, threaded
-from rbmkit.kernels.random import u64, uniform_at
+from rbmkit.kernels.numba.jit import helper, prange, scalar, threaded
+from rbmkit.kernels.numba.random import u64, uniform_at
 
 # Logits further apart than this overflow the ratios, and take the slow pass in logarithms.
 _MAX_SPREAD = 600.0

@@ -1,12 +1,12 @@
-"""The chain of ``rbmkit.kernels.cardinality.chain``, in logarithms: one step for each unit."""
+"""The chain of partial counts, in logarithms: one step for each unit."""
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from rbmkit.kernels.cardinality.portable.chunks import in_row_chunks
-from rbmkit.kernels.cardinality.portable.tree import pick
-from rbmkit.kernels.random import uniform_portable
+from rbmkit.kernels.torch.cardinality.chunks import in_row_chunks
+from rbmkit.kernels.torch.cardinality.tree import pick
+from rbmkit.kernels.torch.random import uniform
 
 # Stands for log 0, since the difference of two infinities is NaN.
 _LOG_ZERO = -1e300
@@ -75,7 +75,7 @@ def chain_covariance_product(
 @_chunked
 def chain_sample(logits: Tensor, log_potential: Tensor, counters: Tensor) -> Tensor:
     takes, log_weights = _forward(logits, log_potential)
-    uniforms = uniform_portable(counters, len(takes) + 1)
+    uniforms = uniform(counters, len(takes) + 1)
     count = pick(log_weights.softmax(1), uniforms[:, -1])[:, None]
     units = []
     for j in reversed(range(len(takes))):

@@ -11,8 +11,8 @@ import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
 
-from rbmkit.kernels.jit import helper, prange, serial, threaded
-from rbmkit.kernels.simd import (
+from rbmkit.kernels.numba.jit import helper, prange, serial, threaded
+from rbmkit.kernels.numba.simd import (
     BLOCK,
     LANES,
     add_scaled,

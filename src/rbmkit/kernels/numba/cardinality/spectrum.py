@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from rbmkit.kernels.cardinality.tilt import Tilt, signed_rarer
-from rbmkit.kernels.jit import helper, scalar
-from rbmkit.kernels.random import u64
+from rbmkit.kernels.numba.cardinality.tilt import Tilt, signed_rarer
+from rbmkit.kernels.numba.jit import helper, scalar
+from rbmkit.kernels.numba.random import u64
 
 # Rows of a spectrum: 1 - cos θ, sin θ, and each frequency's complex share of the partition.
 VERSINE, SINE, SHARE_REAL, SHARE_IMAG = range(4)

@@ -1,4 +1,4 @@
-"""The frequency method of ``rbmkit.kernels.cardinality.limits``, in complex arithmetic."""
+"""The frequency method of ``rbmkit.kernels.numba.cardinality.limits``, in complex arithmetic."""
 
 import math
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.cardinality.portable.chunks import in_row_chunks
-from rbmkit.kernels.cardinality.portable.tilt import Tilt, solve_tilt
+from rbmkit.kernels.torch.cardinality.chunks import in_row_chunks
+from rbmkit.kernels.torch.cardinality.tilt import Tilt, solve_tilt
 
 # The most that any variance needs for float64 accuracy, with θ = 0.
 _N_FREQUENCIES = 57

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rbmkit.kernels.fastmath import exp, f32, softplus
-from rbmkit.kernels.jit import helper, scalar
+from rbmkit.kernels.numba.fastmath import exp, f32, softplus
+from rbmkit.kernels.numba.jit import helper, scalar
 
 # A rarer state counts as impossible, so that products of two probabilities are never denormal.
 NEGLIGIBLE = 1e-18

@@ -1,0 +1,1 @@
+"""Kernels for the CPU. Each public function has the signature of its torch twin."""

@@ -1,0 +1,12 @@
+"""The transposed convolution."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import conv_transpose2d
+
+
+def stamp_filters(maps: Tensor, weights: Tensor, size: int) -> Tensor:
+    """Flat images from maps [n, down, across, filters] and weights [size² · channels, filters]."""
+    filters = weights.reshape(size, size, -1, weights.shape[1]).permute(3, 2, 0, 1)
+    filters = filters.contiguous(memory_format=torch.channels_last)
+    return conv_transpose2d(maps.permute(0, 3, 1, 2), filters).permute(0, 2, 3, 1).flatten(1)

@@ -1,0 +1,31 @@
+"""Gaussian draws, and the wall that keeps them in a ball."""
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.torch.random import normal, uniform
+
+
+def sample(field: Tensor, bias: Tensor, precision: Tensor, counters: Tensor) -> Tensor:
+    """v ~ N((field + bias) / precision, 1 / precision). ``precision`` is [D] or [rows, D]."""
+    return (field + bias + normal(counters, field.shape[1]) * precision.sqrt()) / precision
+
+
+def pull_in(v: Tensor, radius: float, beyond: float) -> None:
+    """Scale each row longer than ``beyond`` to length ``radius``, in place."""
+    norm = v.norm(dim=1, keepdim=True)
+    v.mul_(torch.where(norm > beyond, radius / norm, 1.0))
+
+
+def wall_energy(v: Tensor, radius: float) -> Tensor:
+    """max(0, ‖v‖² - radius²)² for each row."""
+    return (v.square().sum(1) - radius**2).clamp_min(0).square()
+
+
+def wall_step(
+    proposal: Tensor, previous: Tensor, radius: float, counters: Tensor, beta: Tensor | None = None
+) -> Tensor:
+    """Take each proposed row with probability exp(β (wall(previous) - wall(proposal)))."""
+    gain = (wall_energy(previous, radius) - wall_energy(proposal, radius))[:, None]
+    gain = gain if beta is None else beta * gain
+    return torch.where(uniform(counters, 1) < gain.exp(), proposal, previous)
