@@ -4,11 +4,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from experiments.common import FIGURES, WORK, Results
 from experiments.guides import GUIDES, follow
 from rbmkit import load, read
+from rbmkit.analysis.aligned import align
+from rbmkit.analysis.copying import nearest, points_of
 from rbmkit.plot import charts, measures
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.measures import Paired
@@ -33,37 +34,40 @@ def statistics(rows: np.ndarray, owner: np.ndarray, weights: Any = None) -> list
 
 def judge(name: str, model: Any, X: Any, samples: Any, weights: np.ndarray) -> None:
     """Score the samples, a redraw of the data (the best possible) and independent sites."""
-    generator, owner = np.random.default_rng(0), model._fitted.encoding.unit_column
-    data, drawn = (
-        torch.cat(list(model._rows(own, model._fitted.machine).chunks())) for own in (X, samples)
-    )
-    picks = generator.choice(len(data), (len(drawn), owner.max() + 1), p=weights / weights.sum())
+    generator = np.random.default_rng(0)
+    tables = align(X, samples, generator)
+    data = tables.real
+    weights = weights[tables.real_places]
+    picks = generator.choice(len(data), tables.synthetic.shape, p=weights / weights.sum())
     rivals = {
-        "samples": drawn,
+        "samples": tables.synthetic,
         "redrawn data": data[picks[:, 0]],
-        "independent sites": data.gather(0, torch.from_numpy(picks[:, owner])),
+        "independent sites": np.take_along_axis(data, picks, 0),
     }
-    truth = statistics(data.numpy(), owner, weights)
-    cost = 1 / torch.from_numpy(np.minimum(np.bincount(owner), 2)[owner]).float()
+
+    def measured(rows: np.ndarray, weights: Any = None) -> list[np.ndarray]:
+        units, owner = measures.as_units(rows, tables.labels)
+        return statistics(units.numpy(), owner, weights)
+
+    truth = measured(data, weights)
 
     def compared(rival: str) -> list[Paired]:
-        return list(map(Paired, truth, statistics(rivals[rival].numpy(), owner)))
+        return list(map(Paired, truth, measured(rivals[rival])))
 
     def scores(rival: str) -> dict[str, float]:
         sites, pairs = compared(rival)
         # A redrawn row must not find itself.
         itself = picks[:_N_QUERIES, 0] if rival == "redrawn data" else np.full(_N_QUERIES, -1)
-        nearest = measures.nearest(
-            rivals[rival][:_N_QUERIES], data.split(2048), torch.from_numpy(itself), cost
-        )
+        points, costs = points_of(np.vstack([rivals[rival][:_N_QUERIES], data]), tables.labels)
+        distances = nearest(points[:_N_QUERIES], points[_N_QUERIES:], itself, costs)
         found = {
             "site_r": sites.correlation(),
             "site_rmse": np.sqrt(np.mean((sites.data - sites.model) ** 2)),
             "pair_r": pairs.correlation(),
             "pair_slope": pairs.data @ pairs.model / (pairs.data @ pairs.data),
-            "nearest_median": np.median(nearest),
-            "nearest_least": nearest.min(),
-            "share_copied": np.mean(nearest == 0),
+            "nearest_median": np.median(distances),
+            "nearest_least": distances.min(),
+            "share_copied": np.mean(distances == 0),
         }
         return {key: round(float(value), 4) for key, value in found.items()}
 

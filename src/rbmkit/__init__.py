@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from rbmkit.analysis.comparison import compare
     from rbmkit.data.weights import sequence_weights
     from rbmkit.estimators.cardinality import CardinalityRBM
     from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
@@ -28,6 +29,7 @@ _HOMES = {
     "RBMImputer": "estimators.imputer",
     "sequence_weights": "data.weights",
     "SpikeSlabRBM": "estimators.spike_slab",
+    "compare": "analysis.comparison",
     "load": "estimators.persistence",
     "read": "io",
 }
@@ -42,6 +44,7 @@ __all__ = [
     "PatchFeatures",
     "RBMImputer",
     "SpikeSlabRBM",
+    "compare",
     "load",
     "read",
     "sequence_weights",

@@ -1,7 +1,6 @@
 import itertools
 
 import numpy as np
-import pytest
 import torch
 
 from rbmkit.plot import measures
@@ -11,22 +10,6 @@ def rows(seed, n_rows, share_missing):
     generator = np.random.default_rng(seed)
     values = generator.normal(size=(n_rows, 6))
     return np.where(generator.random(values.shape) < share_missing, np.nan, values)
-
-
-@pytest.mark.parametrize("share_missing", [0, 0.3])
-def test_nearest_matches_a_double_loop(share_missing):
-    data, weights = rows(0, 25, share_missing), np.array([1, 1, 1, 0.5, 0.5, 0.5])
-    queries, itself = np.vstack([data[[3, 20]], rows(1, 4, share_missing)]), [3, 20, *[-1] * 4]
-    expected = np.full(len(queries), np.inf)
-    for (i, query), (j, row) in itertools.product(enumerate(queries), enumerate(data)):
-        shared = weights[~np.isnan(query - row)].sum()
-        if j != itself[i] and shared > weights[~np.isnan(query)].sum() / 2:
-            distance = np.nansum(weights * (query - row) ** 2) * weights.sum() / shared
-            expected[i] = min(expected[i], distance)
-    found = measures.nearest(
-        torch.tensor(queries), torch.tensor(data).split(7), *map(torch.tensor, (itself, weights))
-    )
-    np.testing.assert_allclose(found, expected)
 
 
 def test_correlations_use_complete_pairs_of_different_columns():

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit.analysis import detection
 from rbmkit.exceptions import MixingWarning
 from rbmkit.plot import evidence
 from rbmkit.report import findings, page, write_report
@@ -61,7 +62,7 @@ def test_a_gappy_mixed_table_gets_a_page_that_needs_nothing_else(tmp_path):
     _, found = report(model, table, tmp_path, title=MARKUP)
     assert not found.tags & {"script", "link", "iframe"}
     assert found.texts.count(MARKUP) > 4
-    assert len(found.addresses) == 12
+    assert len(found.addresses) == 7
     for address in found.addresses:
         assert base64.b64decode(address.removeprefix("data:image/png;base64,"))[1:4] == b"PNG"
     assert any("Missing cells: 20.0%" in text for text in found.texts)
@@ -122,6 +123,23 @@ class TestContents:
         assert "grey levels" in shown[2]
         assert set(shown) <= set(found.texts)
         assert "score, nats a row" in found.texts
+
+    def test_every_column_is_shown_and_a_doubled_mean_is_called_out(self, tmp_path, monkeypatch):
+        values = uniform(800, 15)
+        values[:, 14] = np.where(values[:, 14] < 0.8, 0, 5000 * values[:, 13].round(3))
+        table, samples = pd.DataFrame(values[:400]).add_prefix("c"), values[400:].copy()
+        samples[:, 14] = np.where(
+            samples[:, 14] == 0, 600.0 * (samples[:, 0] < 0.9), samples[:, 14]
+        )
+        model = RBM(2, visible="gaussian", **QUICK).fit(table)
+        monkeypatch.setattr(RBM, "sample", lambda *_, **__: samples)
+        monkeypatch.setattr(detection, "MOST_ROWS", 50)
+        shown, found = report(model, table, tmp_path)
+        assert all(found.texts.count(name) >= 3 for name in table)  # A card and two headers.
+        assert {"1 of 15", "0"} <= set(found.texts)
+        for fault in ("The mean is off in 1 column: c14", "zeros is off in 1 column: c14"):
+            assert any(fault in warning for warning in shown)
+        assert not any("batch_size" in text for text in found.texts)
 
     def test_a_failure_leaves_the_old_page(self, tmp_path):
         (tmp_path / "r.html").write_text("old")

@@ -17,16 +17,31 @@ MOST_CELLS, _FEWEST_ROWS = 10_000_000, 64
 class Aligned:
     """``real`` and ``synthetic`` are (rows, columns), shuffled so that any first few are typical.
 
-    ``labels`` spells the codes of each column of labels, commonest first. ``n_real`` counts the
-    rows that were given, of which a large table keeps a random part.
+    ``labels`` spells the codes of each column of labels, commonest first. ``real_places`` says
+    which of the ``n_real`` given rows are here: a large table keeps a random part.
     """
 
     names: list[str]
     labels: dict[int, list[Any]]
     real: Array
     synthetic: Array
+    real_places: Array
     n_real: int
     left_out: list[str]
+
+    def frames(self, rows: slice, columns: slice) -> list[pd.DataFrame]:
+        """Part of each table, with its labels spelt out."""
+        places = range(len(self.names))[columns]
+        return [
+            pd.DataFrame({self.names[at]: self._spelt(own[rows, at], at) for at in places})
+            for own in (self.real, self.synthetic)
+        ]
+
+    def _spelt(self, cells: Array, at: int) -> Array:
+        if at not in self.labels:
+            return cells
+        codes: Array = np.nan_to_num(cells, nan=-1).astype(int)
+        return np.array([*self.labels[at], None], object)[codes]
 
     def most_varied(self, most: int) -> Array:
         """The places of the ``most`` columns whose real cells agree least often, in order."""
@@ -37,12 +52,12 @@ class Aligned:
         return np.sort(np.argsort(-variety, kind="stable")[:most])
 
 
-def random_rows(table: Table, most: int, generator: np.random.Generator) -> Array:
-    """Up to ``most`` rows, dense and in random order."""
+def random_rows(table: Table, most: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    """Up to ``most`` places in random order, and the rows there, dense."""
     n_rows = min(table.n_rows, most, max(MOST_CELLS // table.n_columns, _FEWEST_ROWS))
-    rows = table.take(np.sort(generator.choice(table.n_rows, n_rows, replace=False)))
-    dense: Array = rows.toarray() if table.is_sparse else rows
-    return dense[generator.permutation(n_rows)]
+    places = generator.choice(table.n_rows, n_rows, replace=False)
+    rows = table.take(np.sort(places))
+    return places, (rows.toarray() if table.is_sparse else rows)[places.argsort().argsort()]
 
 
 def _names(table: Table) -> list[str]:
@@ -80,7 +95,7 @@ def _matched(real: Table, synthetic: Table) -> tuple[list[str], list[int], list[
 
 
 def _coded(cells: Array) -> tuple[Array, list[Any]]:
-    codes, labels = pd.factorize(np.where(cells == "", None, cells))
+    codes, labels = pd.factorize(np.where(cells == "", np.nan, cells))
     order = np.argsort(-np.bincount(codes[codes >= 0], minlength=len(labels)), kind="stable")
     return np.append(order.argsort(), np.nan)[codes], labels[order].tolist()
 
@@ -91,10 +106,8 @@ def align(
     """Match the columns. Those of text in ``real`` hold labels, as do those at ``as_labels``."""
     tables = _table(real, "real"), _table(synthetic, "synthetic")
     names, *places, left_out = _matched(*tables)
-    first, second = (
-        random_rows(table, table.n_rows, generator)[:, own]
-        for table, own in zip(tables, places, strict=True)
-    )
+    (chosen, first), (_, second) = (random_rows(own, own.n_rows, generator) for own in tables)
+    first, second = first[:, places[0]], second[:, places[1]]
     is_label = tables[0].is_text[places[0]] | np.isin(places[0], list(as_labels))
     values, labels = np.empty((len(first) + len(second), len(names)), order="F"), {}
     for at, name in enumerate(names):
@@ -113,4 +126,4 @@ def align(
         is_single = np.isin(table.dtypes, ("float32", "Float32"))[own]
         values[:, is_single] = values[:, is_single].astype(np.float32)
     n = len(first)
-    return Aligned(names, labels, values[:n], values[n:], tables[0].n_rows, left_out)
+    return Aligned(names, labels, values[:n], values[n:], chosen, tables[0].n_rows, left_out)

@@ -78,8 +78,11 @@ def _coordinates(column: Array, n_labels: int) -> tuple[Array, float]:
     """One column's cells as points, and the weight of each of their coordinates."""
     is_gap = np.isnan(column)
     if n_labels > 2:
-        points = column[:, None] == np.arange(min(n_labels, _MOST_LABELS))
-        return np.where(is_gap[:, None], np.nan, points), 0.5
+        # Labels past the commonest get random directions, which are nearly at right angles too.
+        size = min(n_labels, _MOST_LABELS)
+        others = np.random.default_rng(0).choice([-1, 1], (n_labels - size, size)) / np.sqrt(size)
+        directions = np.vstack([np.eye(size), others, np.full(size, np.nan)])
+        return directions[np.where(is_gap, -1, column).astype(int)], 0.5
     values, codes, counts = np.unique(column[~is_gap], return_inverse=True, return_counts=True)
     places = np.arange(len(values), dtype=float)
     if len(values) > 2:

@@ -8,7 +8,13 @@ from rbmkit.analysis.aligned import Aligned
 from rbmkit.data.cells import Array
 
 MOST_ROWS, MOST_COLUMNS, FEWEST_ROWS = 2000, 100, 50
-_MOST_CODE = 254  # The trees take no more categories.
+_FEWEST_OF_A_LABEL = 20  # The trees make no smaller leaf, and take no more than 255 labels.
+
+
+def _without_rare_labels(codes: Array) -> Array:
+    _, inverse, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    is_rare = (counts[inverse] < _FEWEST_OF_A_LABEL) & ~np.isnan(codes)
+    return np.where(is_rare, len(counts), np.where(np.isnan(codes), np.nan, inverse))
 
 
 def _with_like_gaps(real: Array, synthetic: Array, generator: np.random.Generator) -> Array:
@@ -32,7 +38,8 @@ def detection_auc(tables: Aligned, generator: np.random.Generator) -> float:
     columns = tables.most_varied(MOST_COLUMNS)
     X = _with_like_gaps(tables.real[:n, columns], tables.synthetic[:n, columns], generator)
     is_label = np.isin(columns, list(tables.labels))
-    X[:, is_label] = np.minimum(X[:, is_label], _MOST_CODE)
+    for at in np.flatnonzero(is_label):
+        X[:, at] = _without_rare_labels(X[:, at])
     # The trees cannot bin a column that is empty in a fold.
     is_usable = (~np.isnan(X)).sum(0) > 0.2 * len(X) + 1
     X[:, ~is_usable] = np.nan_to_num(X[:, ~is_usable], nan=-1)

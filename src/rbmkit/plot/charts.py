@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from rbmkit.estimators.fitted import Array
+from rbmkit.data.cells import Array
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.measures import Paired
 from rbmkit.plot.style import DATA, MODEL, NEUTRAL, Panel, legend, say
@@ -81,7 +81,7 @@ def _draw_activity(
 
 
 def sparsity_panels(evidence: Evidence) -> list[Panel]:
-    activity, target = evidence.activity.double().numpy(), evidence.model.sparsity_
+    activity, target = evidence.activity, evidence.model.sparsity_
     lifetime = activity.mean(0), target, "share of rows that turn a unit on", "units"
     population = activity.sum(1), None, f"units on, of {activity.shape[1]:,}", "rows"
     return [
@@ -117,10 +117,9 @@ def moment_panels(evidence: Evidence) -> list[Panel]:
 
 
 def neighbour_panel(evidence: Evidence) -> Panel:
-    distances = evidence.distances
-    series = [("from a row", distances.data, DATA), ("from a sample", distances.model, MODEL)]
-    is_real = evidence.encoding.n_gaussian or evidence.has_grey_levels
-    quantity = "squared distance" if is_real else "columns that differ"
+    found = evidence.copying
+    series = [("from a row", found.real, DATA), ("from a sample", found.synthetic, MODEL)]
+    quantity = "distance, in columns that differ"
     return Panel("Distance to the nearest row of data", partial(draw_histograms, series, quantity))
 
 

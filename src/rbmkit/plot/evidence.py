@@ -4,139 +4,123 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
+import pandas as pd
 from torch import Tensor
 
-from rbmkit.data.rows import Rows
+from rbmkit.analysis.aligned import MOST_CELLS, Aligned, align, random_rows
+from rbmkit.analysis.comparison import Comparison, compare_aligned
+from rbmkit.analysis.copying import Copying, copying
+from rbmkit.data.cells import Array
 from rbmkit.estimators.arguments import seed_from
 from rbmkit.estimators.base import BaseRBM
-from rbmkit.estimators.fitted import Array
-from rbmkit.kernels.random import RandomStream
-from rbmkit.likelihood.rows import free_energy
-from rbmkit.machine.machine import side_by_side
+from rbmkit.estimators.view import ModelView
 from rbmkit.plot import measures
 from rbmkit.plot.measures import Paired
-from rbmkit.sampling.path import Path
 
-_MOST_ROWS, _MOST_SAMPLES, _MOST_QUERIES, _FEWEST_ROWS = 5000, 1000, 500, 64
-_MOST_CELLS = 1e7
-# Multiply-adds: of one upward pass over all the rows in hand, and of the search for neighbours.
-_ROW_WORK, _SAMPLE_WORK, _GAPPY_WORK, _SEARCH_WORK = 2e10, 1e8, 1e7, 2e11
+_MOST_ROWS, _MOST_SAMPLES, _MOST_GAPPY_ROWS, _FEWEST_ROWS = 5000, 2000, 1000, 64
+# Multiply-adds of one upward pass over all the rows in hand.
+_ROW_WORK, _SAMPLE_WORK, _GAPPY_WORK = 2e10, 1e8, 1e7
+_LONG_ROW = 24
 
 
-def checked_model(model: Any) -> BaseRBM:
+def viewed(model: Any) -> ModelView:
     if not isinstance(model, BaseRBM):
         raise TypeError(
-            "Plots and reports are made for an RBM, CardinalityRBM, SpikeSlabRBM or "
-            f"ConvSpikeSlabRBM, not for a {type(model).__name__}. Give the RBM that it holds."
+            "Plots and reports are made for one of rbmkit's Boltzmann machines, such as an RBM, "
+            f"not for a {type(model).__name__}. Give the RBM that it holds."
         )
-    return model
+    return ModelView(model)
 
 
 class Evidence:
     """A model with rows ``X`` and ``samples`` like them, which are drawn if none are given."""
 
     def __init__(self, model: Any, X: Any, samples: Any = None, random_state: Any = 0) -> None:
-        self.model = checked_model(model)
-        self.fitted = self.model._fitted
-        self.encoding, self.machine = self.fitted.encoding, self.fitted.machine
-        self.rows = self.model._rows(X, self.machine)
+        self.model, self.view = model, viewed(model)
+        self.table = self.view.table(X)
         self._given_samples, self._seed = samples, seed_from(random_state)
 
+    def _generator(self) -> np.random.Generator:
+        return np.random.default_rng(self._seed)
+
     def _affordable(self, work: float, most: int) -> int:
-        width = self.encoding.width + self.machine.n_hidden
-        affordable = min(work / self.machine.work_per_row, _MOST_CELLS / width, most)
-        return max(int(affordable), _FEWEST_ROWS)
-
-    def _choose(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Some places and the rows there, shuffled so that any first few are typical."""
-        n_rows = min(len(rows), self._affordable(_ROW_WORK, _MOST_ROWS))
-        places = np.random.default_rng(self._seed).choice(len(rows), n_rows, replace=False)
-        in_storage_order = torch.cat(list(rows.subset(np.sort(places)).chunks())).cpu()
-        return torch.from_numpy(places), in_storage_order[places.argsort().argsort()]
+        width = len(self.view.unit_column) + self.view.n_hidden
+        return max(int(min(work / self.view.work_per_row, MOST_CELLS / width, most)), _FEWEST_ROWS)
 
     @cached_property
-    def _chosen(self) -> tuple[Tensor, Tensor]:
-        return self._choose(self.rows)
+    def data(self) -> Array:
+        """Rows of ``X`` in random order: all of them, or as many as can be scored."""
+        n_rows = self._affordable(_ROW_WORK, _MOST_ROWS)
+        return random_rows(self.table, n_rows, self._generator())[1]
 
-    @property
-    def data(self) -> Tensor:
-        """Encoded rows of ``X``: all of them, or a random subset."""
-        return self._chosen[1]
+    def _head(self, gappy_work: float) -> Array:
+        """``data``, or fewer rows if they have gaps, each of which costs a Markov chain."""
+        has_gaps = pd.isna(self.data).any()
+        return (
+            self.data[: self._affordable(gappy_work, _MOST_GAPPY_ROWS)] if has_gaps else self.data
+        )
 
     @cached_property
-    def samples(self) -> Tensor:
-        """Encoded samples. Grey levels are probabilities, so their like is E[v | h]."""
+    def tables(self) -> Aligned:
+        """The data beside the samples. Grey levels are probabilities, so their like is E[v | h]."""
         rows = self._given_samples
         if rows is None:
-            n_samples = self._affordable(_SAMPLE_WORK, _MOST_SAMPLES)
-            is_grey = self.encoding.has_grey_levels
+            n_samples, is_grey = (
+                self._affordable(_SAMPLE_WORK, _MOST_SAMPLES),
+                self.view.has_grey_levels,
+            )
             rows = self.model.sample(n_samples, mean=is_grey, random_state=self._seed)
-        return self._choose(self.model._rows(rows, self.machine))[1]
-
-    def _head(self, gappy_work: float) -> Tensor:
-        """``data``, or fewer rows if they have gaps, each of which costs a Markov chain."""
-        has_gaps = self.data.isnan().any()
-        return self.data[: self._affordable(gappy_work, 1000)] if has_gaps else self.data
+        as_labels = [at for at, kind in enumerate(self.view.kinds) if kind == "categorical"]
+        return align(self.table, self.view.table(rows), self._generator(), as_labels=as_labels)
 
     @cached_property
-    def activity(self) -> Tensor:
+    def is_table(self) -> bool:
+        """Whether each column is a thing of its own, and not one of many sites, words or pixels."""
+        kinds, labels = self.view.kinds, self.tables.labels.values()
+        has_words = any(len(str(label)) > 1 for own in labels for label in own)
+        is_discrete = set(kinds) <= {"bernoulli", "categorical"}
+        return len(kinds) <= _LONG_ROW or has_words or not is_discrete
+
+    @cached_property
+    def copying(self) -> Copying:
+        return copying(self.tables)
+
+    @cached_property
+    def comparison(self) -> Comparison:
+        return compare_aligned(self.tables, self.copying, self._generator())
+
+    @cached_property
+    def activity(self) -> Array:
         """E[h | v] of shape (rows, N), given one draw of any missing cells."""
-        machine, blocks = self.machine, []
-        stream = RandomStream(self._seed, machine.device)
-        for v in self._head(20 * _GAPPY_WORK).split(machine.rows_per_block):
-            fields = machine.up(self.model._completed(v.to(machine.device), stream))
-            blocks.append(side_by_side(machine.activities(fields)).cpu())
-        return torch.cat(blocks)
+        return self.view.activity(self._head(20 * _GAPPY_WORK), self._seed)
+
+    @cached_property
+    def _units(self) -> tuple[Tensor, Tensor, Array]:
+        tables, n_rows = self.tables, self._affordable(_ROW_WORK, _MOST_ROWS)
+        (data, column), (samples, _) = (
+            measures.as_units(own[:n_rows], tables.labels)
+            for own in (tables.real, tables.synthetic)
+        )
+        return data, samples, column
 
     @cached_property
     def means(self) -> Paired:
-        first = self.encoding.n_bernoulli
-        real = slice(first, first + self.encoding.n_gaussian)
-        return measures.means(self.data, self.samples, real)
+        data, samples, _ = self._units
+        is_real = ((data < 0) | (data > 1)).any(0).numpy()
+        return measures.means(data, samples, np.flatnonzero(is_real))
 
     @cached_property
     def correlations(self) -> Paired:
-        return measures.correlations(self.data, self.samples, self.encoding.unit_column)
-
-    @cached_property
-    def n_searched(self) -> int:
-        """How many rows of ``X`` the search for neighbours covers."""
-        affordable = int(_SEARCH_WORK / (2 * _MOST_QUERIES * max(self.encoding.width, 500)))
-        return min(len(self.rows), max(affordable, len(self.data)))
-
-    @cached_property
-    def distances(self) -> Paired:
-        """From rows, and from as many samples, to the nearest other row of ``X``.
-
-        A discrete column that differs adds 1, and a real one its squared standardised difference.
-        """
-        n = min(_MOST_QUERIES, len(self.data), len(self.samples))
-        rows, places = self.data[:n], self._chosen[0][:n].numpy()
-        # Gaps make chance matches likelier, so the samples are given the same ones.
-        samples = self.samples[:n].where(~rows.isnan(), torch.nan)
-        searched = np.arange(self.n_searched) * len(self.rows) // self.n_searched
-        at = searched.searchsorted(places).clip(max=len(searched) - 1)
-        itself = torch.from_numpy(np.append(np.where(searched[at] == places, at, -1), [-1] * n))
-        weights = rows.new_ones(self.encoding.width)
-        weights[self.encoding.n_bernoulli + self.encoding.n_gaussian :] = 0.5
-        blocks = (block.cpu() for block in self.rows.subset(searched).chunks(2048))
-        found = measures.nearest(torch.cat([rows, samples]), blocks, itself, weights)
-        return Paired(found[:n], found[n:]).known()
+        return measures.correlations(*self._units)
 
     @cached_property
     def likelihoods(self) -> tuple[Array, Array]:
         """log p(x) of some rows in the user's units, under the model and independent columns."""
-        fitted, machine = self.fitted, self.fitted.precise
-        rows = self._head(_GAPPY_WORK).to(machine.visible.bias)
-        blocks = rows.split(machine.rows_per_block)
-        energies = torch.cat([free_energy(machine, fitted.moments, v) for v in blocks])
-        own = -energies - self.model.log_partition().value
-        baseline = Path(machine, fitted.moments).base.log_marginal(rows)
-        shift = fitted.log_scale(rows)
-        return (own - shift).cpu().numpy(), (baseline - shift).cpu().numpy()
+        rows = self._head(_GAPPY_WORK)
+        return self.model.score_samples(rows), self.view.independent_scores(rows)
 
     @cached_property
     def has_grey_levels(self) -> bool:
-        binary = self.data[:, : self.encoding.n_bernoulli]
-        return bool(((binary > 0) & (binary < 1)).any())
+        binary = self.data[:, (np.array(self.view.kinds) == "bernoulli") & ~self.table.is_text]
+        values = np.asarray(binary, float)
+        return self.view.has_grey_levels and bool(((values > 0) & (values < 1)).any())

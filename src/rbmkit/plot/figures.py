@@ -6,14 +6,14 @@ from matplotlib.figure import Figure
 
 from rbmkit.estimators.arguments import whole
 from rbmkit.plot import charts, likeness, weights
-from rbmkit.plot.evidence import Evidence, checked_model
+from rbmkit.plot.evidence import Evidence, viewed
 from rbmkit.plot.pictures import Shape
 from rbmkit.plot.style import arrange
 
 
 def learning_curves(model: Any) -> Figure:
     """Reconstruction error and activity by epoch, and the likelihood if rows were held out."""
-    return arrange(charts.learning_panels(checked_model(model).history_))
+    return arrange(charts.learning_panels(viewed(model).model.history_))
 
 
 def filters(model: Any, *, image_shape: Shape | None = None, n: int = 64) -> Figure:
@@ -22,12 +22,12 @@ def filters(model: Any, *, image_shape: Shape | None = None, n: int = 64) -> Fig
     ``image_shape`` is (height, width[, channels]). Square pictures and convolutional models need
     none. Weights are those of standardised columns, and each picture has its own scale.
     """
-    return arrange(weights.filter_panels(checked_model(model), image_shape, whole("n", n)))
+    return arrange(weights.filter_panels(viewed(model), image_shape, whole("n", n)))
 
 
 def top_features(model: Any, *, n: int = 12, n_top: int = 8) -> Figure:
     """The ``n_top`` largest weights, of either sign, of the ``n`` strongest hidden units."""
-    units = weights.top_units(checked_model(model), whole("n", n), whole("n_top", n_top))
+    units = weights.top_units(viewed(model), whole("n", n), whole("n_top", n_top))
     return arrange([weights.unit_panel(unit) for unit in units])
 
 
@@ -47,10 +47,12 @@ def samples(
     """Samples beside the rows of ``X``. They are drawn from the model unless given.
 
     They are pictures if ``image_shape`` is given or the model is convolutional. Otherwise a table
-    shows the spread of its first columns, and long discrete rows are shown as a map.
+    shows the spread of each column, and long discrete rows are shown as a map.
     """
     evidence = Evidence(model, X, samples, random_state)
-    return arrange(likeness.sample_panels(evidence, weights.shape_if_pictures(model, image_shape)))
+    return arrange(
+        likeness.sample_panels(evidence, weights.shape_if_pictures(evidence.view, image_shape))
+    )
 
 
 def moments(model: Any, X: Any, *, samples: Any = None, random_state: Any = 0) -> Figure:

@@ -1,81 +1,61 @@
 """Samples beside data: as pictures, as the spread of each column, or as maps of whole rows."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from torch import Tensor
 
-from rbmkit.estimators.fitted import Array
-from rbmkit.plot.charts import draw_histograms
+from rbmkit.analysis.aligned import Aligned
+from rbmkit.data.cells import Array
+from rbmkit.plot.distributions import Distribution, distribution
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.pictures import Shape, grid, value_range
 from rbmkit.plot.style import DATA, MODEL, SMALL_INCHES, Panel, legend, literal
 
-MOST_COLUMNS = 12
-_N_PICTURES, _MOST_LABELS, _MAPPED_ROWS, _MAPPED_COLUMNS = 36, 8, 60, 200
+_N_PICTURES, _MAPPED_ROWS, _MAPPED_COLUMNS, _MOST_PANELS, _MOST_POINTS = 36, 60, 200, 100, 1000
 
 
-def as_frame(evidence: Evidence, rows: Tensor) -> Any:
-    """Encoded rows with the user's names, labels and units."""
-    frame = pd.DataFrame(evidence.encoding.decode(rows, snap=False))
-    return frame.add_prefix("x") if evidence.encoding.names is None else frame
-
-
-def _picture_panels(evidence: Evidence, shape: Shape) -> list[Panel]:
-    encoding = evidence.encoding
+def _picture_panels(tables: Aligned, shape: Shape) -> list[Panel]:
     data, samples = (
-        evidence.model._in_column_order(
-            rows[:_N_PICTURES].numpy() * encoding.scale + encoding.shift
-        ).reshape(-1, *shape)
-        for rows in (evidence.data, evidence.samples)
+        own[:_N_PICTURES].reshape(-1, *shape) for own in (tables.real, tables.synthetic)
     )
     return [grid("Data", data, value_range(data)), grid("Samples", samples, value_range(data))]
 
 
-def _draw_shares(data: Any, samples: Any, axes: Axes) -> None:
-    shares = [own.dropna().astype(object).value_counts(normalize=True) for own in (data, samples)]
-    labels = shares[0].add(shares[1], fill_value=0).nlargest(_MOST_LABELS).index
-    places = np.arange(len(labels))
-    for own, shift, colour, name in zip(
-        shares, (-0.2, 0.2), (DATA, MODEL), ("data", "samples"), strict=True
-    ):
-        lengths = own.reindex(labels, fill_value=0)
-        axes.barh(places + shift, lengths, 0.4, color=colour, alpha=0.55, label=name)
-    spelt = [f"{label:g}" if isinstance(label, float) else label for label in labels]
-    axes.set_yticks(places, [literal(label, 16) for label in spelt])
-    axes.invert_yaxis()
+def _draw_distribution(found: Distribution, axes: Axes) -> None:
+    series = (found.real, -0.2, DATA, "data"), (found.synthetic, 0.2, MODEL, "samples")
+    places = np.arange(len(found.labels))
+    for shares, shift, colour, name in series:
+        if found.labels:
+            axes.barh(places + shift, shares, 0.4, color=colour, alpha=0.55, label=name)
+        else:
+            axes.stairs(shares, found.edges, fill=True, color=colour, alpha=0.55, label=name)
+    if found.labels:
+        axes.set_yticks(places, [literal(label, 16) for label in found.labels])
+        axes.invert_yaxis()
+    axes.set_xlabel("zeros left out" * found.omits_zeros)
     legend(axes)
 
 
-def _column_panels(evidence: Evidence) -> list[Panel]:
-    frames = [as_frame(evidence, rows) for rows in (evidence.data, evidence.samples)]
-    panels = []
-    for at, kind in enumerate(evidence.encoding.kinds[:MOST_COLUMNS]):
-        data, samples = (frame.iloc[:, at] for frame in frames)
-        if kind == "gaussian" or (kind == "bernoulli" and samples.nunique() > 2):
-            series = [
-                (label, own.to_numpy(np.float64, na_value=np.nan), colour)
-                for label, own, colour in (("data", data, DATA), ("samples", samples, MODEL))
-            ]
-            draw = partial(draw_histograms, series, "")
-        else:
-            draw = partial(_draw_shares, data, samples)
-        panels.append(Panel(str(data.name), draw, SMALL_INCHES))
-    return panels
+def _column_panels(tables: Aligned) -> list[Panel]:
+    return [
+        Panel(tables.names[at], partial(_draw_distribution, distribution(tables, at)), SMALL_INCHES)
+        for at in tables.most_varied(_MOST_PANELS).tolist()
+    ]
 
 
-def _codes(evidence: Evidence, rows: Tensor) -> Array:
-    """Discrete rows as one number a column: the unit's value, or the place of the category."""
-    encoding = evidence.encoding
-    places = [np.arange(size) for size in encoding.category_sizes]
-    values = rows.numpy() * np.concatenate([np.ones(encoding.n_bernoulli), *places])
-    columns, first_units = np.unique(encoding.unit_column, return_index=True)
-    order = first_units.argsort()
-    return np.add.reduceat(values, first_units[order], axis=1)[:, columns[order].argsort()]
+def _draw_scatter(tables: Aligned, columns: list[int], axes: Axes) -> None:
+    n = min(len(tables.real), len(tables.synthetic), _MOST_POINTS)
+    for rows, colour, name in ((tables.synthetic, MODEL, "samples"), (tables.real, DATA, "data")):
+        x, y = rows[:n, columns].T
+        axes.plot(x, y, "o", color=colour, markersize=2.5, alpha=0.45, mew=0, label=name)
+    legend(axes)
+
+
+def scatter_panel(tables: Aligned, across: int, up: int) -> Panel:
+    title = f"{tables.names[up]} (up) against {tables.names[across]}"
+    return Panel(title, partial(_draw_scatter, tables, [across, up]))
 
 
 def _draw_map(codes: Array, most: float, axes: Axes) -> None:
@@ -84,19 +64,18 @@ def _draw_map(codes: Array, most: float, axes: Axes) -> None:
     axes.set(xlabel="column", ylabel="row", yticks=[])
 
 
-def _map_panels(evidence: Evidence) -> list[Panel]:
-    most = max([1, *(size - 1 for size in evidence.encoding.category_sizes)])
-    return [
-        Panel(
-            title,
-            partial(_draw_map, _codes(evidence, rows[:_MAPPED_ROWS])[:, :_MAPPED_COLUMNS], most),
-        )
-        for title, rows in (("Data", evidence.data), ("Samples", evidence.samples))
-    ]
+def _map_panels(tables: Aligned) -> list[Panel]:
+    frames = tables.frames(slice(_MAPPED_ROWS), slice(_MAPPED_COLUMNS))
+    # A label has the same colour in every column.
+    labels = sorted({label for own in tables.labels.values() for label in own}, key=str)
+    codes, panels = {label: code for code, label in enumerate(labels)}, []
+    for title, frame in zip(("Data", "Samples"), frames, strict=True):
+        cells = frame.map(lambda cell: codes.get(cell, cell)).to_numpy(float, na_value=np.nan)
+        panels.append(Panel(title, partial(_draw_map, cells, max(len(labels) - 1, 1))))
+    return panels
 
 
 def sample_panels(evidence: Evidence, shape: Shape | None) -> list[Panel]:
     if shape is not None:
-        return _picture_panels(evidence, shape)
-    is_table = evidence.encoding.n_gaussian or evidence.encoding.n_columns <= 2 * MOST_COLUMNS
-    return _column_panels(evidence) if is_table else _map_panels(evidence)
+        return _picture_panels(evidence.tables, shape)
+    return (_column_panels if evidence.is_table else _map_panels)(evidence.tables)

@@ -1,16 +1,15 @@
-"""Statistics that compare samples with data, on encoded rows with NaN where a cell is missing."""
+"""Means and correlations of samples and of data, on rows with NaN where a cell is missing."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from rbmkit.estimators.fitted import Array
+from rbmkit.data.cells import Array
 
-_MOST_PAIRED_UNITS = 200
+_MOST_PAIRED_UNITS, _MOST_LABELS = 200, 30
 
 
 class Paired(NamedTuple):
@@ -30,7 +29,7 @@ class Paired(NamedTuple):
         return float(np.corrcoef(self.data, self.model)[0, 1])
 
 
-def means(data: Tensor, samples: Tensor, real: slice) -> Paired:
+def means(data: Tensor, samples: Tensor, real: slice | Array) -> Paired:
     """Each unit's mean. The ``real`` ones are placed between the data's extremes, as 0 and 1."""
     both = torch.stack([data.nanmean(0), samples.nanmean(0)]).double()
     low = data[:, real].nan_to_num(torch.inf).amin(0)
@@ -53,29 +52,13 @@ def correlations(data: Tensor, samples: Tensor, unit_column: Array) -> Paired:
     return Paired(in_data, np.nan_to_num(in_samples)).known()
 
 
-def nearest(queries: Tensor, blocks: Iterable[Tensor], itself: Tensor, weights: Tensor) -> Array:
-    """Each query's least Σ weights · difference² from a row of ``blocks`` other than ``itself``.
-
-    A sum over the cells that both rows have is scaled up to all cells. Rows that lack most of a
-    query's cells do not count, so the result may be infinite.
-    """
-    has, queries = (~queries.isnan()) * weights, queries.nan_to_num(0.0)
-    weighted, best, start = (
-        queries * weights,
-        torch.full_like(itself, torch.inf, dtype=has.dtype),
-        0,
-    )
-    squares, is_complete = weighted * queries, bool((has > 0).all())
-    for block in blocks:
-        seen, block = ~block.isnan(), block.nan_to_num(0.0)
-        distance = -2 * (weighted @ block.T)
-        if is_complete and seen.all():
-            distance += squares.sum(1, keepdim=True) + block.square() @ weights
-        else:
-            shared = has @ seen.T.to(has)
-            distance += squares @ seen.T.to(has) + has @ block.square().T
-            distance *= weights.sum() / shared
-            distance[2 * shared <= has.sum(1, keepdim=True)] = torch.inf
-        distance[itself[:, None] == torch.arange(start, start + len(block))] = torch.inf
-        best, start = best.minimum(distance.amin(1)), start + len(block)
-    return best.clamp_min(0).double().numpy()
+def as_units(rows: Array, labels: dict[int, list[Any]]) -> tuple[Tensor, Array]:
+    """Rows with an indicator for each of a column's commonest labels, and each unit's column."""
+    sizes = np.ones(rows.shape[1], int)
+    for at, own in labels.items():
+        sizes[at] = min(len(own), _MOST_LABELS) if len(own) > 2 else 1
+    column = np.repeat(np.arange(len(sizes)), sizes)
+    code = np.arange(len(column)) - (sizes.cumsum() - sizes)[column]
+    units = rows.astype(np.float32)[:, column]
+    is_indicator = (sizes[column] > 1) & ~np.isnan(units)
+    return torch.from_numpy(np.where(is_indicator, units == code, units)), column

@@ -6,10 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
-from rbmkit.estimators.base import BaseRBM
-from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
-from rbmkit.estimators.fitted import Array
-from rbmkit.estimators.inspection import as_array
+from rbmkit.data.cells import Array
+from rbmkit.estimators.view import ModelView
 from rbmkit.plot.pictures import Shape, checked_shape, signed_grid
 from rbmkit.plot.style import DATA, MODEL, Panel, literal
 
@@ -22,54 +20,47 @@ class Unit(NamedTuple):
     weights: list[float]
 
 
-def picture_shape(model: BaseRBM, image_shape: Any) -> Shape:
+def picture_shape(view: ModelView, image_shape: Any) -> Shape:
     """(height, width, channels) of the model's rows."""
-    encoding = model._fitted.encoding
-    if image_shape is None and isinstance(model, ConvSpikeSlabRBM):
-        return tuple(model._convolution["image_shape"])
-    if encoding.width != encoding.n_columns:
+    if image_shape is None and view.image_shape is not None:
+        return view.image_shape
+    if len(view.unit_column) != len(view.kinds):
         raise ValueError(
             "The model has categorical columns, so its rows are not pictures. Leave out "
             "image_shape, or plot top_features."
         )
-    return checked_shape(image_shape, encoding.n_columns)
+    return checked_shape(image_shape, len(view.kinds))
 
 
-def shape_if_pictures(model: BaseRBM, image_shape: Any) -> Shape | None:
+def shape_if_pictures(view: ModelView, image_shape: Any) -> Shape | None:
     """A table may have a square number of columns, so that alone does not make pictures."""
-    is_table = image_shape is None and not isinstance(model, ConvSpikeSlabRBM)
-    return None if is_table else picture_shape(model, image_shape)
+    is_table = image_shape is None and view.image_shape is None
+    return None if is_table else picture_shape(view, image_shape)
 
 
-def _strongest(weights: Array, n: int) -> Array:
+def strongest(weights: Array, n: int) -> Array:
     """The places of the ``n`` longest rows. Rounding leaves rows of unit length in order."""
     lengths = np.linalg.norm(weights.reshape(len(weights), -1), axis=1)
     return np.argsort(-lengths.round(4), kind="stable")[:n]
 
 
-def _dense_weights(model: BaseRBM) -> Array:
-    """W' for standardised columns: in the user's units a nearly constant column would swamp it."""
-    return as_array(model._fitted.machine.groups[-1].weights).T
-
-
-def filter_panels(model: BaseRBM, image_shape: Any, n: int) -> list[Panel]:
-    shape, sets = picture_shape(model, image_shape), {}
-    if isinstance(model, ConvSpikeSlabRBM):
-        sets["Shared filters"] = model.components_
-    if not sets or len(model._fitted.machine.groups) > 1:
-        dense = model._in_column_order(_dense_weights(model))
+def filter_panels(view: ModelView, image_shape: Any, n: int) -> list[Panel]:
+    shape, sets = picture_shape(view, image_shape), {}
+    if view.image_shape is not None:
+        sets["Shared filters"] = view.model.components_
+    if len(dense := view.dense_weights):
         sets["Global filters" if sets else "Filters"] = dense.reshape(-1, *shape)
     return [
-        signed_grid(f"{name}: {min(n, len(own))} of {len(own):,}", own[_strongest(own, n)])
+        signed_grid(f"{name}: {min(n, len(own))} of {len(own):,}", own[strongest(own, n)])
         for name, own in sets.items()
     ]
 
 
-def top_units(model: BaseRBM, n: int, n_top: int) -> list[Unit]:
-    if isinstance(model, ConvSpikeSlabRBM):
+def top_units(view: ModelView, n: int, n_top: int) -> list[Unit]:
+    if view.image_shape is not None:
         raise ValueError("Shared filters have no named columns. Plot filters instead.")
-    names, weights, units = model._fitted.encoding.unit_names, _dense_weights(model), []
-    for number in _strongest(weights, n).tolist():
+    names, weights, units = view.model.visible_names_, view.dense_weights, []
+    for number in strongest(weights, n).tolist():
         own = weights[number]
         top = np.argsort(-np.abs(own), kind="stable")[:n_top]
         top = top[np.argsort(-own[top], kind="stable")]

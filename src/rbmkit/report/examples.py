@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from torch import Tensor
 
+from rbmkit.data.cells import Array
 from rbmkit.plot.evidence import Evidence
-from rbmkit.plot.likeness import MOST_COLUMNS, as_frame
 
-_N_ROWS, _MOST_WORDS, _MOST_SITES, _MOST_LETTERS = 6, 20, 120, 120
+_N_ROWS, _MOST_WORDS, _MOST_COLUMNS, _MOST_LETTERS, _SHORT_ROW = 6, 20, 120, 120, 12
 _SPARSE = 0.25  # Rows with a smaller share of ones are easier to read as lists of names.
+_TITLES = "Rows of data", "Samples"
 
 
 class Examples(NamedTuple):
@@ -28,13 +28,15 @@ def shortened(text: object, most: int = _MOST_LETTERS) -> str:
 def _cell(value: Any) -> str:
     if pd.isna(value):
         return ""
-    is_real = isinstance(value, float | np.floating)
-    return f"{value:.{7 if abs(value) >= 1e4 else 4}g}" if is_real else shortened(value, 40)
+    if not isinstance(value, float | np.floating):
+        return shortened(value, 40)
+    return format(
+        value, "z.0f" if float(value).is_integer() and abs(float(value)) < 1e15 else ".7g"
+    )
 
 
-def _words(title: str, evidence: Evidence, rows: Tensor) -> Examples:
-    names, lines = evidence.encoding.unit_names, []
-    rare_first = evidence.fitted.moments.mean.cpu().argsort(stable=True)
+def _words(title: str, names: list[str], rows: Array, rare_first: Array) -> Examples:
+    lines = []
     for row in rows:
         present = rare_first[row[rare_first] > 0.5].tolist()
         line = ", ".join(shortened(names[at], 40) for at in present[:_MOST_WORDS]) or "(none)"
@@ -43,29 +45,25 @@ def _words(title: str, evidence: Evidence, rows: Tensor) -> Examples:
     return Examples(title, "words", [], lines)
 
 
-def _table(title: str, evidence: Evidence, rows: Tensor) -> Examples:
-    frame = as_frame(evidence, rows)
-    cells = [
-        [_cell(value) for value in row] for row in frame.iloc[:, :_MOST_SITES].to_numpy(object)
-    ]
-    is_long = frame.shape[1] > MOST_COLUMNS
-    if is_long and all(len(cell) <= 1 for row in cells for cell in row):
-        end = "…" * (frame.shape[1] > _MOST_SITES)
-        lines = [["".join(cell or "?" for cell in row) + end] for row in cells]
+def _table(title: str, frame: pd.DataFrame, evidence: Evidence) -> Examples:
+    cells = [[_cell(value) for value in row] for row in frame.to_numpy(object)]
+    end = ["…"] * (len(evidence.tables.names) > frame.shape[1])
+    is_letters = len(evidence.tables.labels) == len(evidence.tables.names) > _SHORT_ROW
+    if (is_letters or not evidence.is_table) and all(len(own) <= 1 for row in cells for own in row):
+        lines = [["".join(cell or "?" for cell in row + end)] for row in cells]
         return Examples(title, "sequences", [], lines)
-    header, end = [shortened(name, 40) for name in frame.columns[:MOST_COLUMNS]], ["…"] * is_long
-    return Examples(title, "cells", header + end, [row[:MOST_COLUMNS] + end for row in cells])
+    header = [shortened(name, 40) for name in frame.columns]
+    return Examples(title, "cells", header + end, [row + end for row in cells])
 
 
 def examples(evidence: Evidence) -> list[Examples]:
-    encoding = evidence.encoding
-    is_text = (
-        encoding.names is not None
-        and encoding.is_identity
-        and encoding.n_columns > 2 * MOST_COLUMNS
-        and evidence.data.nanmean() < _SPARSE
-    )
-    return [
-        (_words if is_text else _table)(title, evidence, rows[:_N_ROWS])
-        for title, rows in (("Rows of data", evidence.data), ("Samples", evidence.samples))
-    ]
+    tables = evidence.tables
+    if evidence.view.has_names and not evidence.is_table and not tables.labels:
+        shares = np.nan_to_num(tables.real).mean(0)
+        if shares.mean() < _SPARSE:
+            return [
+                _words(title, tables.names, rows[:_N_ROWS], shares.argsort(stable=True))
+                for title, rows in zip(_TITLES, (tables.real, tables.synthetic), strict=True)
+            ]
+    frames = tables.frames(slice(_N_ROWS), slice(_MOST_COLUMNS))
+    return [_table(*own, evidence) for own in zip(_TITLES, frames, strict=True)]

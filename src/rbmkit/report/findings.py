@@ -1,22 +1,17 @@
 """The report's numbers, and the faults that they show."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+import torch
 
-from rbmkit.estimators.fitted import Array
+from rbmkit.analysis.comparison import copying_faults, percent
+from rbmkit.data.cells import Array
 from rbmkit.plot.evidence import Evidence
 from rbmkit.training.health import dead_units
 
 Facts = dict[str, str]
-
-_GREY_LEVELS = (
-    "The data has grey levels in Bernoulli columns, and those have no probability: the scores "
-    'below are not log-likelihoods. Threshold the data, or fit with visible="gaussian".'
-)
-_NEAR = 0.05  # The share of rows that sets what counts as unusually near.
 
 
 def _mean_and_error(values: Array) -> tuple[float, float]:
@@ -33,16 +28,34 @@ def _figure(value: float, spec: str) -> str:
     return format(value, spec) if math.isfinite(value) else "not defined"
 
 
-def headlines(evidence: Evidence) -> Facts:
+def _count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
+    """Each is a figure and what it means."""
     own, baseline = evidence.likelihoods
     quantity = "score" if evidence.has_grey_levels else "log-likelihood"
-    on = float(evidence.activity.sum(1).mean())
-    return {
-        f"{quantity}, nats a row": f"{own.mean():,.2f}",
-        "with independent columns": f"{baseline.mean():,.2f}",
-        f"units on in a row, of {evidence.machine.n_hidden:,}": f"{on:,.1f}",
-        "r of pair correlations": _figure(evidence.correlations.correlation(), ".2f"),
-    }
+    tiles = [
+        (f"{own.mean():,.2f}", f"{quantity}, nats a row"),
+        (f"{baseline.mean():,.2f}", "with independent columns"),
+    ]
+    if are_pictures:
+        on = evidence.activity.sum(1).mean()
+        return [
+            *tiles,
+            (f"{on:,.1f}", f"units on in a row, of {evidence.view.n_hidden:,}"),
+            (_figure(evidence.correlations.correlation(), ".2f"), "r of pair correlations"),
+        ]
+    found = evidence.comparison
+    are_off = found.columns["faults"].map(bool), found.pairs["is_off"]
+    columns, pairs = (f"{own.sum():,} of {len(own):,}" for own in are_off)
+    return [
+        (columns, "columns are off"),
+        (pairs, "pairs of columns are off"),
+        (_figure(found.detection_auc, ".2f"), "detection AUC; 0.5 is ideal"),
+        *tiles,
+    ]
 
 
 def likelihood(evidence: Evidence) -> Facts:
@@ -55,12 +68,12 @@ def likelihood(evidence: Evidence) -> Facts:
         "Independent columns": _estimate(baseline),
         "Gain": _estimate(own - baseline, log_z.stderr),
         "log Z": f"{log_z.value:,.2f} ({how})",
-        "Rows scored": f"{len(own):,} of {len(evidence.rows):,}",
+        "Rows scored": f"{len(own):,} of {evidence.table.n_rows:,}",
     }
 
 
 def sparsity(evidence: Evidence) -> Facts:
-    lifetime = evidence.activity.mean(0)
+    lifetime = torch.from_numpy(evidence.activity.mean(0))
     return {
         "Mean activity": f"{float(lifetime.mean()):.3f}",
         "Dead units": f"{int(dead_units(lifetime, evidence.model.sparsity_).sum()):,}",
@@ -69,49 +82,41 @@ def sparsity(evidence: Evidence) -> Facts:
 
 
 def copying(evidence: Evidence) -> Facts:
-    rows, samples = evidence.distances
-    if not len(rows):
+    found = evidence.copying
+    if not len(found.real):
         return {}
     return {
-        "Median from a row": f"{np.median(rows):,.3g}",
-        "Median from a sample": f"{np.median(samples):,.3g}",
-        "Rows that repeat another": f"{np.mean(rows < 1e-3):.1%}",
-        "Samples that repeat a row": f"{np.mean(samples < 1e-3):.1%}",
-        "Rows searched": f"{evidence.n_searched:,} of {len(evidence.rows):,}",
+        "Median from a row": f"{np.median(found.real):,.3g}",
+        "Median from a sample": f"{np.median(found.synthetic):,.3g}",
+        "Rows that repeat another": percent(found.repeats[0]),
+        "Samples that repeat a row": percent(found.repeats[1]),
+        "Rows searched": f"{found.n_searched:,} of {evidence.table.n_rows:,}",
     }
 
 
 def summary(evidence: Evidence) -> str:
-    kinds = Counter(evidence.encoding.kinds)
-    columns = ", ".join(f"{n:,} {kind.capitalize()}" for kind, n in kinds.items())
-    gaps = evidence.data.isnan().numpy()[:, np.unique(evidence.encoding.unit_column, True)[1]]
+    tables, model = evidence.tables, evidence.model
+    gaps = float(np.isnan(tables.real).mean())
     return (
-        f"{type(evidence.model).__name__} with {evidence.machine.n_hidden:,} hidden units, after "
-        f"{evidence.model.n_iter_:,} epochs. Rows: {len(evidence.rows):,}. Columns: {columns}."
-        + f" Missing cells: {gaps.mean():.1%}."
-        * bool(gaps.any())
+        f"The data has {_count(tables.n_real, 'row')} and {_count(len(tables.names), 'column')}."
+        + f" Missing cells: {gaps:.1%}." * bool(gaps)
+        + f" This page sets it beside {len(tables.synthetic):,} samples from a model of it: "
+        f"{type(model).__name__}, with {_count(evidence.view.n_hidden, 'hidden unit')}."
     )
 
 
-def faults(evidence: Evidence) -> Iterator[str]:
+def faults(evidence: Evidence, are_pictures: bool = False) -> Iterator[str]:
     """What these measurements show, beyond the warnings of training and sampling."""
     own, baseline = evidence.likelihoods
     gain, error = _mean_and_error(own - baseline)
-    if evidence.has_grey_levels:
-        yield _GREY_LEVELS
-    elif gain < -2 * error:
+    if not evidence.has_grey_levels and gain < -2 * error:
         yield (
             f"These rows are {-gain:,.2f} nats less likely under the model than under independent "
             "columns. If they are training rows, train for longer or lower learning_rate; if "
             "not, raise weight_decay or set early_stopping=True."
         )
-    rows, samples = evidence.distances
-    if len(rows) >= 1 / _NEAR:
-        near = np.quantile(rows, _NEAR) + 1e-3
-        expected, found = np.mean(rows <= near), np.mean(samples <= near)
-        if found - expected > max(0.1, 4 * math.sqrt(expected / len(rows))):
-            yield (
-                f"The model copies its data: {found:.0%} of the samples lie as near to a row as "
-                f"only {expected:.0%} of the rows do to another. Raise weight_decay, or use fewer "
-                "units or epochs."
-            )
+    copies = list(copying_faults(evidence.copying))
+    if not are_pictures:  # Pictures are judged by eye, and not pixel by pixel.
+        yield from (own for own in evidence.comparison.warnings if own not in copies)
+    for message in copies:
+        yield f"{message} Raise weight_decay, or use fewer units or epochs."

@@ -15,19 +15,18 @@ from rbmkit.exceptions import RBMWarning
 from rbmkit.plot import charts, likeness, weights
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.pictures import Shape
-from rbmkit.plot.style import SMALL_INCHES, Panel, arrange
-from rbmkit.report import findings
+from rbmkit.plot.style import Panel, arrange
+from rbmkit.report import cards, findings
 from rbmkit.report.examples import examples, shortened
 from rbmkit.storage.atomic import replacing
 
 _DOTS_PER_INCH = 150
-_N_FILTERS, _N_UNITS, _N_TOP, _MOST_READINGS = 64, 12, 8, 30
+_N_FILTERS, _N_UNITS, _N_TOP, _MOST_READINGS = 64, 8, 6, 200
 
 
 class _Picture(NamedTuple):
     title: str
     png: str  # In base 64.
-    is_small: bool
 
 
 def _rendered(panels: list[Panel]) -> list[_Picture]:
@@ -37,7 +36,7 @@ def _rendered(panels: list[Panel]) -> list[_Picture]:
         buffer = io.BytesIO()
         arrange([panel], titled=False).savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
         png = base64.b64encode(buffer.getvalue()).decode()
-        pictures.append(_Picture(shortened(panel.title), png, panel.inches == SMALL_INCHES))
+        pictures.append(_Picture(shortened(panel.title), png))
     return pictures
 
 
@@ -51,33 +50,36 @@ def _template() -> jinja2.Template:
 
 
 def _contents(evidence: Evidence, shape: Shape | None) -> dict[str, Any]:
-    model = evidence.model
+    view, are_pictures = evidence.view, shape is not None
+    is_table = not are_pictures and evidence.is_table
     panels = {
-        "likelihood": [charts.likelihood_panel(evidence)],
-        "learning": charts.learning_panels(model.history_),
-        "filters": weights.filter_panels(model, shape, _N_FILTERS) if shape else [],
-        "sparsity": charts.sparsity_panels(evidence),
-        "samples": likeness.sample_panels(evidence, shape),
-        "moments": charts.moment_panels(evidence),
+        "samples": [] if is_table else likeness.sample_panels(evidence, shape),
+        "pairs": cards.pair_panels(evidence) if is_table else charts.moment_panels(evidence),
         "copying": [charts.neighbour_panel(evidence)],
+        "likelihood": [charts.likelihood_panel(evidence)],
+        "learning": charts.learning_panels(evidence.model.history_),
+        "filters": weights.filter_panels(view, shape, _N_FILTERS) if shape else [],
+        "sparsity": charts.sparsity_panels(evidence),
     }
     return {
         "summary": findings.summary(evidence),
-        "headlines": findings.headlines(evidence),
+        "headlines": findings.headlines(evidence, are_pictures),
         "facts": {
             "likelihood": findings.likelihood(evidence),
             "sparsity": findings.sparsity(evidence),
             "copying": findings.copying(evidence),
         },
         "pictures": {section: _rendered(own) for section, own in panels.items()},
-        "units": [] if shape else weights.top_units(model, _N_UNITS, _N_TOP),
+        "is_table": is_table,
+        "n_columns": len(view.kinds),
+        "cards": [] if shape else cards.cards(evidence),
+        "pairs": cards.worst_pairs(evidence) if is_table else [],
+        "units": [] if shape else weights.top_units(view, _N_UNITS, _N_TOP),
         "examples": [] if shape else examples(evidence),
-        "n_rows": len(evidence.data),
-        "n_samples": len(evidence.samples),
-        "are_means": evidence.encoding.has_grey_levels,
-        "readings": evidence.encoding.describe()[:_MOST_READINGS],
-        "settings": vars(evidence.fitted.learner.settings),
-        "faults": list(findings.faults(evidence)),
+        "are_means": view.has_grey_levels,
+        "are_weighted": view.has_row_weights,
+        "readings": view.readings[:_MOST_READINGS],
+        "faults": list(findings.faults(evidence, are_pictures)),
     }
 
 
@@ -100,9 +102,9 @@ def write_report(
             warnings.simplefilter("always", RBMWarning)
             warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
             evidence = Evidence(model, X, random_state=random_state)
-            contents = _contents(evidence, weights.shape_if_pictures(model, image_shape))
+            contents = _contents(evidence, weights.shape_if_pictures(evidence.view, image_shape))
         raised = [str(item.message) for item in caught]
-        shown = list(dict.fromkeys([*evidence.fitted.faults, *raised, *contents["faults"]]))
+        shown = list(dict.fromkeys([*evidence.view.warnings, *raised, *contents["faults"]]))
         page = _template().render(
             contents,
             title=title or f"{type(model).__name__} report",
