@@ -8,6 +8,7 @@ from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
 from rbmkit.exceptions import DataWarning
 
+pytestmark = pytest.mark.filterwarnings("ignore:Found no value")
 NAN = np.nan
 
 

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from rbmkit.data.bins import Bins
 from rbmkit.data.cells import Array, Name, listing
 from rbmkit.data.labels import Label
+from rbmkit.data.relations import Relations
 from rbmkit.data.survey import FULL_PRECISION
 
-KINDS = ("bernoulli", "gaussian", "categorical")
-BERNOULLI, GAUSSIAN, CATEGORICAL = range(3)
+KINDS = ("bernoulli", "gaussian", "categorical", "binned")
+BERNOULLI, GAUSSIAN, CATEGORICAL, BINNED = range(4)
 _MAX_LISTED_COLUMNS = 25  # Past this, as in an alignment, a line for each column would not help.
 _ARRAYS = {
     "kind": np.uint8,
@@ -26,6 +28,7 @@ _ARRAYS = {
 }
 # What a column has until more is known. The first release's files lack the last four.
 _UNKNOWN = {"is_empty": False, "low": np.nan, "high": np.nan, "decimals": FULL_PRECISION}
+_PARTS: dict[str, Any] = {"bins": Bins, "relations": Relations, "derived_bins": Bins}
 
 
 @dataclass
@@ -35,6 +38,9 @@ class Columns:
     Possible values lie from ``low`` to ``high`` (NaN for no bound) and have ``decimals`` places.
     ``labels`` has the categorical columns and the binary ones whose values are not 0 and 1.
     ``categories`` has the declared categories of pandas categoricals, and whether they are ordered.
+    ``bins`` are those of the binned columns, or of their residuals where ``relations`` derives them
+    from others; ``derived_bins`` are then the bins of those columns' own values. ``gaps`` has a row
+    of packed bits for each of a sample of the training rows, set where a cell was missing.
     """
 
     names: list[Name] | None
@@ -51,6 +57,10 @@ class Columns:
     decimals: Array
     labels: dict[int, list[Label]] = field(default_factory=dict)
     categories: dict[int, tuple[list[Label], bool]] = field(default_factory=dict)
+    bins: Bins | None = None
+    relations: Relations | None = None
+    derived_bins: Bins | None = None
+    gaps: Array | None = None
 
     @classmethod
     def binary(cls, names: list[Name] | None, dtypes: list[str]) -> "Columns":
@@ -68,6 +78,14 @@ class Columns:
         """Whether a labelled column is binary, with two numbers for labels."""
         labels = self.labels[column]
         return self.kind[column] == BERNOULLI and not any(type(item) is str for item in labels)
+
+    def parents(self) -> dict[int, list[int]]:
+        """The columns that each derived column follows."""
+        if self.relations is None:
+            return {}
+        members = np.flatnonzero(self.kind == BINNED)[self.relations.members]
+        rows = zip(members.tolist(), self.relations.slopes, strict=True)
+        return {column: sorted(members[row != 0].tolist()) for column, row in rows if row.any()}
 
     def possible(self, numbers: Array, columns: Array) -> Array:
         """Move ``numbers``, in place, to the nearest values that those columns could hold."""
@@ -95,6 +113,10 @@ class Columns:
         labels = self.labels.get(column)
         if self.is_empty[column]:
             return "no values (left empty)"
+        if self.kind[column] == BINNED:
+            whole = "whole numbers" if self.is_whole[column] else "numbers"
+            parents = [self.name(parent) for parent in self.parents().get(column, ())]
+            return whole + (f" that follow {listing(parents)}" if parents else "") + " (binned)"
         if self.kind[column] == GAUSSIAN:
             whole = "whole numbers" if self.is_whole[column] else "real numbers"
             return f"{whole}{', never negative' * bool(self.is_nonnegative[column])} (Gaussian)"
@@ -114,6 +136,8 @@ class Columns:
             "labels": [[column, labels] for column, labels in sorted(self.labels.items())],
             "categories": [[column, *entry] for column, entry in sorted(self.categories.items())],
             **{key: getattr(self, key) for key in _ARRAYS},
+            **{key: part.to_state() for key in _PARTS if (part := getattr(self, key))},
+            **({} if self.gaps is None else {"gaps": self.gaps}),
         }
 
     @classmethod
@@ -122,7 +146,9 @@ class Columns:
         state = unknown | state
         arrays: dict[str, Any] = {key: np.array(state[key], to) for key, to in _ARRAYS.items()}
         n_columns, dtypes = len(arrays["kind"]), list(state["dtypes"])
+        arrays |= {key: part.from_state(state[key]) for key, part in _PARTS.items() if key in state}
         columns = cls(
+            gaps=np.array(state["gaps"], np.uint8) if "gaps" in state else None,
             names=None if state["names"] is None else list(state["names"]),
             dtypes=dtypes * n_columns if len(dtypes) == 1 else dtypes,
             labels={column: list(labels) for column, labels in state["labels"]},
@@ -144,11 +170,14 @@ class Columns:
             and (self.kind < len(KINDS)).all()
             and np.isfinite([self.shift, self.scale]).all()
             and self.scale.all()
+            and (self.gaps is None or self.gaps.shape[1:] == (-(-n_columns // 8),))
+            and (self.kind == BINNED).sum() == (len(self.bins.sizes) if self.bins else 0)
+            and (self.relations is None) == (self.derived_bins is None)
             and not (self.low > self.high).any()
             and set(np.flatnonzero(self.kind == CATEGORICAL).tolist()) <= self.labels.keys()
             and all(
                 0 <= column < n_columns
-                and self.kind[column] != GAUSSIAN
+                and self.kind[column] in (BERNOULLI, CATEGORICAL)
                 and len(set(labels)) == len(labels) > 0
                 and (self.kind[column] == CATEGORICAL or len(labels) == 2)
                 for column, labels in self.labels.items()

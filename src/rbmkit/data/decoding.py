@@ -1,5 +1,6 @@
 """From the machine's units back to the user's values, labels and dtypes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,19 +11,37 @@ from rbmkit.data.cells import NUMBER_KINDS, Array
 from rbmkit.data.columns import Columns
 from rbmkit.data.labels import Label
 
+Uniforms = Callable[[tuple[int, int]], Array]  # Numbers in [0, 1) of a shape: ``Generator.random``.
+
 
 @dataclass
 class Decoded:
-    """Rows in the user's terms: a column is in ``labels``, or else in ``numbers``."""
+    """Rows in the user's terms: a column is in ``labels``, or else in ``numbers``.
+
+    ``observed`` has the rows' own cells, if it is their gaps that are being decoded.
+    """
 
     numbers: Array
     labels: dict[int, Array]
+    observed: Array | None = None
 
     def set_numbers(self, columns: Array, numbers: Array) -> None:
         if numbers.shape == self.numbers.shape:
             self.numbers = numbers
         else:
             self.numbers[:, columns] = numbers
+
+    def blank(self, gaps: Array) -> None:
+        """Make the cells of a mask (n_rows, n_columns) missing."""
+        self.numbers[gaps] = np.nan
+        for column, values in self.labels.items():
+            if gaps[:, column].any():
+                self.labels[column] = np.where(gaps[:, column], np.nan, values)
+
+    @classmethod
+    def joined(cls, parts: list["Decoded"]) -> "Decoded":
+        labels = {at: np.concatenate([part.labels[at] for part in parts]) for at in parts[0].labels}
+        return cls(np.concatenate([part.numbers for part in parts]), labels)
 
     def column(self, column: int) -> Array:
         return self.labels[column] if column in self.labels else self.numbers[:, column]

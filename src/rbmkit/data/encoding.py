@@ -13,14 +13,15 @@ from rbmkit.data import cells, decoding, filling
 from rbmkit.data.cells import NUMBER_KINDS, Array, Origin, Selection
 from rbmkit.data.codecs import CODECS, Codec
 from rbmkit.data.columns import BERNOULLI, CATEGORICAL, KINDS, Columns
-from rbmkit.data.inference import infer_columns
+from rbmkit.data.decoding import Uniforms
+from rbmkit.data.inference import infer_columns, widen
 from rbmkit.data.table import Table, as_table
 from rbmkit.data.weights import normalised_weights
 from rbmkit.exceptions import DataWarning
 
 
 class Encoding:
-    """Lays a row out as the blocks of its codecs: [Bernoulli | Gaussian | categorical].
+    """Lays a row out as the blocks of its codecs: [Bernoulli | Gaussian | categorical | binned].
 
     ``unit_column``, ``shift`` and ``scale`` have shape (width,). For a numeric column that is one
     unit, unit = (x - shift) / scale. ``is_numeric`` says that every column is of that sort, and
@@ -28,7 +29,7 @@ class Encoding:
     """
 
     def __init__(self, columns: Columns) -> None:
-        self._columns = columns
+        self.columns = columns
         self.names = columns.names
         self.n_columns = len(columns.kind)
         self.kinds = [KINDS[kind] for kind in columns.kind.tolist()]
@@ -37,17 +38,17 @@ class Encoding:
         categorical = np.flatnonzero(columns.kind == CATEGORICAL)
         self.category_sizes = tuple(len(columns.labels[column]) for column in categorical.tolist())
 
-        self._blocks: list[tuple[Codec, slice]] = []
+        self.blocks: list[tuple[Codec, slice]] = []
         self.width = 0
         for codec in (codec(columns) for codec in CODECS if codec.kind in columns.kind):
-            self._blocks.append((codec, slice(self.width, self.width + codec.width)))
+            self.blocks.append((codec, slice(self.width, self.width + codec.width)))
             self.width += codec.width
         self.unit_column: Array = np.concatenate(
-            [np.repeat(codec.positions, codec.sizes) for codec, _ in self._blocks]
+            [np.repeat(codec.positions, codec.sizes) for codec, _ in self.blocks]
         )
         self.shift: Array = columns.shift[self.unit_column]
         self.scale: Array = columns.scale[self.unit_column]
-        self.is_numeric = all(map(columns.is_number_pair, columns.labels))
+        self.is_numeric = columns.bins is None and all(map(columns.is_number_pair, columns.labels))
         self.is_identity = self.n_bernoulli == self.n_columns and not columns.labels
         self.has_grey_levels = bool(columns.is_grey.any())
 
@@ -58,14 +59,32 @@ class Encoding:
 
     @classmethod
     def fit(
-        cls, table: Table, visible: Any = "auto", *, weights: Any = None, scale_groups: Any = None
+        cls,
+        table: Table,
+        visible: Any = "auto",
+        *,
+        weights: Any = None,
+        scale_groups: Any = None,
+        prefers_bins: bool = False,
+        checks_shapes: bool = False,
     ) -> "Encoding":
         """Type the columns and standardise the Gaussian ones, reading a chunk at a time.
 
-        Columns with the same int in ``scale_groups`` share a scale, and keep their own means.
+        Columns with the same int in ``scale_groups`` share a scale, and keep their own means. With
+        ``prefers_bins``, "auto" bins the numbers that it would make Gaussian or grey. With
+        ``checks_shapes``, it warns of columns that Gaussian units do not suit.
         """
         weights = normalised_weights(weights, table.n_rows)
-        return cls(infer_columns(table, visible, weights, scale_groups))
+        return cls(
+            infer_columns(
+                table,
+                visible,
+                weights,
+                scale_groups,
+                prefers_bins=prefers_bins,
+                checks_shapes=checks_shapes,
+            )
+        )
 
     @classmethod
     def binary(cls, n_columns: int) -> "Encoding":
@@ -73,36 +92,58 @@ class Encoding:
         return cls(Columns.binary(None, ["float64"] * n_columns))
 
     @classmethod
+    def given(cls, kind: str, sizes: Any) -> "Encoding":
+        """The encoding of a model that comes with no data.
+
+        ``kind`` is "bernoulli", "spin" or "gaussian", with the number of columns for ``sizes``; or
+        "categorical", with each column's number of labels, which count from 0.
+        """
+        n_columns = len(sizes) if kind == "categorical" else int(sizes)
+        columns = Columns.binary(None, ["float64"] * n_columns)
+        if kind == "spin":
+            columns.shift[:], columns.scale[:] = -1, 2
+            columns.labels = {column: [-1, 1] for column in range(n_columns)}
+        else:
+            columns.kind[:] = KINDS.index(kind)
+        if kind == "categorical":
+            columns.labels = {column: list(range(size)) for column, size in enumerate(sizes)}
+        return cls(columns)
+
+    @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Encoding":
         return cls(Columns.from_state(state))
 
     def to_state(self) -> dict[str, Any]:
-        return self._columns.to_state()
+        return self.columns.to_state()
 
     def describe(self) -> list[str]:
         """How the columns were read, with those that are alike on one line."""
-        return self._columns.describe()
+        return self.columns.describe()
+
+    def widen(self, table: Table) -> None:
+        """Let samples take an aligned table's values too. Units keep their meaning."""
+        widen(self.columns, table)
 
     def layers(self) -> list[dict[str, Any]]:
         """The kind and arguments of the layer that each block of a row asks for, in order."""
-        return [codec.layer() for codec, _ in self._blocks]
+        return [codec.layer() for codec, _ in self.blocks]
 
     def log_jacobian(self, v: Tensor) -> Tensor:
         """How far each row's log-density in the machine's units exceeds that in the user's."""
         total = v.new_zeros(len(v))
-        for codec, block in self._blocks:
+        for codec, block in self.blocks:
             total += codec.log_jacobian(v[:, block])
         return total
 
     def prior(self) -> tuple[Array, Array]:
         """Each unit's mean and variance in the absence of data."""
-        means, variances = zip(*(codec.prior() for codec, _ in self._blocks), strict=True)
+        means, variances = zip(*(codec.prior() for codec, _ in self.blocks), strict=True)
         return np.concatenate(means), np.concatenate(variances)
 
     @property
     def unit_names(self) -> list[str]:
         """A name for each unit, with the label that turns it on if its column has labels."""
-        return [name for codec, _ in self._blocks for name in codec.unit_names()]
+        return [name for codec, _ in self.blocks for name in codec.unit_names()]
 
     def align(self, table: Table, owner: str) -> Table:
         """``table`` with its columns in the fitted order. ``owner`` names the model in errors."""
@@ -162,7 +203,7 @@ class Encoding:
                     return np.ascontiguousarray(is_high, dtype)
         units = np.zeros((len(chunk), self.width), dtype)
         unseen = np.zeros(chunk.shape if len(self._labelled) else 0, bool)
-        for codec, block in self._blocks:
+        for codec, block in self.blocks:
             if (mask := codec.encode(chunk, units[:, block], origin)) is not None:
                 unseen[:, codec.positions] = mask
         if unseen.any():
@@ -190,41 +231,94 @@ class Encoding:
                     f"{cells.column_title(self.names, column)} ({cells.listing(values)})"
                 )
         if reports:
-            message = f"Values not seen in training count as missing: {cells.listing(reports)}."
+            message = (
+                "Values not seen in training score as improbable, and otherwise count as missing: "
+                f"{cells.listing(reports)}."
+            )
             warnings.warn(message, DataWarning, stacklevel=4)
 
-    def decode(self, units: Any, *, snap: bool) -> Any:
+    def unseen(self, chunk: Any, units: Array) -> Array:
+        """Which of the ``units`` that ``chunk`` gave are NaN for an unseen label, and not a gap."""
+        is_given = np.zeros(chunk.shape, bool)
+        is_given[:, self._labelled] = ~cells.missing(_dense(cells.pick(chunk, self._labelled)))
+        return np.asarray(
+            np.isnan(units) & (is_given & ~self.columns.is_empty)[:, self.unit_column]
+        )
+
+    def draw_gaps(self, n_rows: int, generator: np.random.Generator) -> Array:
+        """A mask (n_rows, n_columns) whose rows are the gaps of training rows taken at random."""
+        if self.columns.gaps is None:
+            return np.zeros((n_rows, self.n_columns), bool)
+        packed = generator.choice(self.columns.gaps, n_rows)
+        return np.unpackbits(packed, axis=1, count=self.n_columns).astype(bool)
+
+    def decode(self, units: Any, *, snap: bool, uniforms: Uniforms | None = None) -> Any:
         """Units (n_rows, width) as rows like the training data: a data frame or an array.
 
         With ``snap``, for samples, each cell is a value that its column could hold. Without it,
-        for means, numbers stay fractional. Categories take their mode either way.
+        for means, numbers stay fractional. Categories take their mode either way. With
+        ``uniforms`` the units are a draw, and a value is drawn within each bin.
         """
+        return self.as_rows(self.decoded(units, snap, uniforms), snap=snap)
+
+    def as_rows(self, decoded: decoding.Decoded, *, snap: bool) -> Any:
+        """In the container and dtypes of the training data."""
         convert = decoding.to_array if self.names is None else decoding.to_frame
-        return convert(self._columns, self._decoded(units, snap), snap=snap)
+        return convert(self.columns, decoded, snap=snap)
 
-    def fill(self, X: Any, units: Any, *, snap: bool) -> Any:
+    def fill(self, X: Any, units: Any, *, snap: bool, uniforms: Uniforms | None = None) -> Any:
         """A copy of ``X`` whose missing cells, and no others, are decoded from ``units``."""
-        return self.fill_from(X, lambda rows: units[rows], snap=snap)
+        return self.fill_from(X, lambda rows: units[rows], snap=snap, uniforms=uniforms)
 
-    def fill_from(self, X: Any, units_of: Callable[[Selection], Any], *, snap: bool) -> Any:
-        """``fill``, asking for rows' units as it needs them: for sparse input, a few at once."""
+    def fill_from(
+        self,
+        X: Any,
+        units_of: Callable[[Selection], Any],
+        *,
+        snap: bool,
+        uniforms: Uniforms | None = None,
+    ) -> Any:
+        """``fill``, asking for a few rows' units at a time."""
         table = as_table(X)
         positions = self._positions(table, "the model") or list(range(self.n_columns))
+
+        def decoded_at(rows: Selection) -> decoding.Decoded:
+            observed = (
+                None if self.columns.relations is None else _dense(table.take(rows))[:, positions]
+            )
+            return self.decoded(units_of(rows), snap, uniforms, observed)
+
         if table.is_sparse:
             order = np.argsort(positions)
-            return filling.fill_sparse(
-                X, table, lambda rows: self._decoded(units_of(rows), snap).stacked()[:, order]
-            )
-        decoded = self._decoded(units_of(slice(None)), snap)
+            return filling.fill_sparse(X, table, lambda rows: decoded_at(rows).stacked()[:, order])
+        numbers = np.arange(table.n_rows)
+        parts = [decoded_at(numbers[span]) for span in cells.spans(table.n_rows, self.width)]
+        decoded = decoding.Decoded.joined(parts)
         if table.is_frame:
             return filling.fill_frame(table.frame, decoded, positions)
         return filling.fill_array(table.data if X is table else X, table, decoded)
 
-    def _decoded(self, units: Any, snap: bool) -> decoding.Decoded:
+    def log_detail(self, chunk: Any, rows: Selection = slice(0)) -> Array:
+        """log p(cells | units) for each row of what an aligned table's ``take`` gave."""
+        chunk, total = _dense(chunk), np.zeros(chunk.shape[0])
+        for codec, _ in self.blocks:
+            total += codec.log_detail(chunk, Origin(self.names, rows))
+        return total
+
+    def decoded(
+        self, units: Any, snap: bool, uniforms: Uniforms | None, observed: Array | None = None
+    ) -> decoding.Decoded:
+        """``decode``, short of the container. ``observed`` has the rows' own cells."""
         if isinstance(units, torch.Tensor):
             units = units.detach().cpu().double()
         units = np.asarray(units, np.float64)
-        decoded = decoding.Decoded(np.zeros((len(units), self.n_columns)), {})
-        for codec, block in self._blocks:
-            codec.decode(units[:, block], decoded, snap=snap, rng=None)
+        decoded = decoding.Decoded(np.zeros((len(units), self.n_columns)), {}, observed)
+        for codec, block in self.blocks:
+            codec.decode(units[:, block], decoded, snap=snap, uniforms=uniforms)
+        if self.columns.is_empty.any():
+            decoded.blank(np.broadcast_to(self.columns.is_empty, decoded.numbers.shape))
         return decoded
+
+
+def _dense(chunk: Any) -> Array:
+    return np.asarray(chunk.toarray() if sparse.issparse(chunk) else chunk)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from rbmkit.data import cells
+from rbmkit.data.cautions import cautions
 from rbmkit.data.cells import Array, column_title
 from rbmkit.data.codecs import CODECS
-from rbmkit.data.columns import BERNOULLI, CATEGORICAL, GAUSSIAN, KINDS, Columns
+from rbmkit.data.columns import BERNOULLI, BINNED, CATEGORICAL, GAUSSIAN, KINDS, Columns
 from rbmkit.data.labels import collect_labels, declared_categories, plain_label
 from rbmkit.data.summary import Ranges
 from rbmkit.data.survey import FULL_PRECISION, Survey, decimals_of, number_chunks
@@ -20,14 +21,23 @@ _AUTO = len(KINDS)
 _MANY_LABELS = 25  # More than an alphabet of amino acids.
 # Numbers that all lie below the faintest 8-bit grey are small measurements, not a black image.
 _FAINTEST_GREY = 1 / 256
-_ROWS_FOR_DECIMALS = 2_000
+_SAMPLE_ROWS = 2_000
 
 
-def infer_columns(table: Table, visible: Any, weights: Array | None, scale_groups: Any) -> Columns:
+def infer_columns(
+    table: Table,
+    visible: Any,
+    weights: Array | None,
+    scale_groups: Any,
+    *,
+    prefers_bins: bool = False,
+    checks_shapes: bool = False,
+) -> Columns:
+    """``Encoding.fit`` describes the options."""
     if scale_groups is not None and np.shape(scale_groups) != (table.n_columns,):
         raise ValueError(f"scale_groups needs one int for each of {table.n_columns} columns.")
     asked = _asked_kinds(table, visible)
-    is_labelled = (asked == CATEGORICAL) | (table.is_text & (asked != GAUSSIAN))
+    is_labelled = (asked == CATEGORICAL) | (table.is_text & ~np.isin(asked, (GAUSSIAN, BINNED)))
     ranges = Ranges(table.n_columns)
     numeric = np.flatnonzero(~is_labelled)
     for _, chunk in number_chunks(table, numeric):
@@ -53,6 +63,15 @@ def infer_columns(table: Table, visible: Any, weights: Array | None, scale_group
         else:
             columns.kind[chosen] = GAUSSIAN
 
+    if prefers_bins:
+        is_number = (asked == _AUTO) & ~is_labelled
+        _bin(
+            columns,
+            ranges,
+            np.flatnonzero(is_number & ((columns.kind == GAUSSIAN) | columns.is_grey)),
+        )
+    columns.kind[asked == BINNED] = BINNED
+
     survey = Survey(
         table, ranges, weights, None if scale_groups is None else np.asarray(scale_groups)
     )
@@ -60,17 +79,28 @@ def infer_columns(table: Table, visible: Any, weights: Array | None, scale_group
     _record_possible_values(columns, survey)
     for codec in CODECS:
         codec.fit(columns, survey)
+    columns.gaps = survey.gaps(_SAMPLE_ROWS)
+    messages = cautions(columns, survey, asked == _AUTO) if checks_shapes else []
+    if columns.is_empty.any():
+        empty = [column_title(table.names, at) for at in np.flatnonzero(columns.is_empty).tolist()]
+        messages.append(
+            f"Found no value in {cells.listing(empty)}, so it stays empty in samples and fills."
+        )
+    for message in messages:
+        warnings.warn(message, DataWarning, stacklevel=3)
     return columns
 
 
 def _asked_kinds(table: Table, visible: Any) -> Array:
     choices = (*KINDS, "auto")
+    if isinstance(visible, str) and visible == "binned":  # Labels have no order to bin them by.
+        return np.where(table.is_text, _AUTO, BINNED)
     if isinstance(visible, str) and visible in choices:
         return np.full(table.n_columns, choices.index(visible))
     if not isinstance(visible, Mapping):
         raise ValueError(
-            'visible must be "auto", "bernoulli", "gaussian", "categorical" or a dict from column '
-            f"to one of these, not {visible!r}."
+            'visible must be "auto", "bernoulli", "gaussian", "categorical", "binned" or a dict '
+            f"from column to one of these, not {visible!r}."
         )
     asked = np.full(table.n_columns, _AUTO)
     position_of: dict[Any, int] = {i: i for i in range(table.n_columns)}
@@ -81,7 +111,8 @@ def _asked_kinds(table: Table, visible: Any) -> Array:
             raise ValueError(f"visible names column {key!r}, but the columns of X are {known}.")
         if kind not in choices:
             raise ValueError(
-                f'visible[{key!r}] must be "bernoulli", "gaussian" or "categorical", not {kind!r}.'
+                f'visible[{key!r}] must be "bernoulli", "gaussian", "categorical" or "binned", '
+                f"not {kind!r}."
             )
         asked[position_of[key]] = choices.index(kind)
     return asked
@@ -154,14 +185,44 @@ def _type_apart(columns: Columns, ranges: Ranges, chosen: Array, request: int) -
     columns.kind[rest] = GAUSSIAN
 
 
+def widen(columns: Columns, table: Table) -> None:
+    """Let the Gaussian and Bernoulli columns also hold what more rows hold."""
+    chosen = np.setdiff1d(np.flatnonzero(columns.kind <= GAUSSIAN), list(columns.labels))
+    chosen = chosen[(columns.kind[chosen] == GAUSSIAN) | columns.is_empty[chosen]]
+    ranges = Ranges(table.n_columns)
+    for _, chunk in number_chunks(table, chosen):
+        ranges.add(chunk, chosen)
+    more = Columns.binary(columns.names, columns.dtypes)
+    more.kind = columns.kind
+    _record_possible_values(more, Survey(table, ranges))
+    at = ~np.isnan(ranges.low)
+    columns.is_empty[at] = False
+    # NaN, for no bound, spreads through these.
+    columns.low[at] = np.minimum(columns.low, more.low)[at]
+    columns.high[at] = np.maximum(columns.high, more.high)[at]
+    columns.is_whole[at] &= more.is_whole[at]
+    columns.is_nonnegative[at] &= more.is_nonnegative[at]
+    is_full = np.minimum(columns.decimals, more.decimals) == FULL_PRECISION
+    columns.decimals[at] = np.where(
+        is_full, FULL_PRECISION, np.maximum(columns.decimals, more.decimals)
+    )[at]
+
+
+def _bin(columns: Columns, ranges: Ranges, chosen: Array) -> None:
+    """Bin all of ``chosen`` but the columns of 0 and 1, which an array may hold among others."""
+    is_flag = (ranges.low[chosen] == 0) & (ranges.high[chosen] == 1) & ~ranges.has_fraction[chosen]
+    columns.kind[chosen] = np.where(is_flag, BERNOULLI, BINNED)
+    columns.is_grey[chosen] = False
+
+
 def _record_possible_values(columns: Columns, survey: Survey) -> None:
-    ranges, is_real = survey.ranges, columns.kind == GAUSSIAN
+    ranges, is_real = survey.ranges, np.isin(columns.kind, (GAUSSIAN, BINNED))
     columns.is_nonnegative = is_real & (ranges.low >= 0)
     columns.is_whole = is_real & ~ranges.has_fraction & ~np.isnan(ranges.low)
     columns.decimals[columns.is_whole] = 0
     fractional = np.flatnonzero(is_real & ranges.has_fraction)
     if len(fractional):
-        decimals = decimals_of(survey.sample(fractional, _ROWS_FOR_DECIMALS)[0])
+        decimals = decimals_of(survey.sample(fractional, _SAMPLE_ROWS)[0])
         # The sample may have missed a column's few fractions.
         columns.decimals[fractional] = np.where(decimals == 0, FULL_PRECISION, decimals)
     # Computed numbers of either sign, such as whitened pixels, show no sign of having a bound.

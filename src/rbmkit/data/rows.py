@@ -51,7 +51,9 @@ class _Source:
         shape = self.table.n_rows, self.encoding.width
         resident = self._input_itself()
         # Sparse rows are cheap to expand for a batch, unless they must then cross to a device.
-        stays_sparse = self.table.is_sparse and self.device.type == "cpu"
+        stays_sparse = self.table.has_sparse_gaps or (
+            self.table.is_sparse and self.device.type == "cpu"
+        )
         limit = cells.CHUNK_CELLS if stays_sparse else MAX_RESIDENT_BYTES // self.dtype.itemsize
         if resident is not None:
             for span in cells.spans(*shape):
@@ -136,6 +138,12 @@ class Rows:
         """Every row in order, a bounded number of cells at a time. Never write to a chunk."""
         for span in cells.spans(len(self), self.width, max_rows):
             yield self._source.take(self._in_table(span))
+
+    def with_cells(self, max_rows: int | None = None) -> Iterator[tuple[Tensor, Any]]:
+        """``chunks``, each beside what the table's ``take`` gives for the same rows."""
+        for span in cells.spans(len(self), self.width, max_rows):
+            rows = self._in_table(span)
+            yield self._source.take(rows), self._source.table.take(rows)
 
     def subset(self, indices: Any) -> "Rows":
         """Some of the rows, sharing their storage, with their weights scaled to mean 1 again."""

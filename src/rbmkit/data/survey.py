@@ -33,13 +33,25 @@ class Survey:
     weights: Array | None = None
     scale_groups: Array | None = None
 
+    def _sample_rows(self, most_rows: int) -> Array:
+        n_rows = self.table.n_rows
+        n_chosen = min(most_rows, max(_SAMPLE_CELLS // self.table.n_columns, _FEWEST_SAMPLE_ROWS))
+        return np.arange(n_rows) if n_rows <= n_chosen else _scattered(n_rows, n_chosen)
+
+    def gaps(self, most_rows: int) -> Array | None:
+        """Where a sample of rows has missing cells, as packed bits, if it has any."""
+        rows, parts = self._sample_rows(most_rows), []
+        for span in cells.spans(len(rows), self.table.n_columns):
+            chunk = self.table.take(rows[span])
+            if sparse.issparse(chunk):
+                chunk.data = np.isnan(chunk.data)
+            parts.append(chunk.toarray() if sparse.issparse(chunk) else cells.missing(chunk))
+        packed = np.packbits(np.concatenate(parts), axis=1)
+        return np.asarray(packed[np.lexsort(packed.T)]) if packed.any() else None
+
     def sample(self, chosen: Array, most_rows: int) -> tuple[Array, Array]:
         """The ``chosen`` columns, as floats, of rows from all over the table; and their weights."""
-        table = self.table
-        n_rows = min(most_rows, max(_SAMPLE_CELLS // table.n_columns, _FEWEST_SAMPLE_ROWS))
-        rows = (
-            np.arange(table.n_rows) if table.n_rows <= n_rows else _scattered(table.n_rows, n_rows)
-        )
+        table, rows = self.table, self._sample_rows(most_rows)
         parts = []
         for span in cells.spans(len(rows), table.n_columns):
             part = cells.as_numbers(table.take(rows[span]), chosen, Origin(table.names, rows[span]))
@@ -47,6 +59,21 @@ class Survey:
         values = np.concatenate(parts)
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         return values if values.dtype.kind == "f" else values.astype(np.float64), weights
+
+    def observed(self, chosen: Array) -> Iterator[tuple[Array, Array]]:
+        """Each chosen column's values that count, from a sample of rows, with their weights."""
+        table = self.table
+        if table.has_sparse_gaps:  # A sample of rows would miss the rarely rated columns.
+            by_column = table.data.tocsc()
+            weights = np.ones(table.n_rows) if self.weights is None else self.weights
+            spans = (slice(*by_column.indptr[column : column + 2]) for column in chosen.tolist())
+            pairs = ((by_column.data[span], weights[by_column.indices[span]]) for span in spans)
+        else:
+            sample, weights = self.sample(chosen, table.n_rows)
+            pairs = ((column, weights) for column in sample.T)
+        for values, own in pairs:
+            counts = ~np.isnan(values) & (own > 0)
+            yield values[counts], own[counts]
 
 
 def _scattered(n_rows: int, n_chosen: int) -> Array:

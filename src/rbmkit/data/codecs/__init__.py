@@ -2,9 +2,10 @@
 
 from rbmkit.data.codecs.base import Codec
 from rbmkit.data.codecs.bernoulli import BernoulliCodec
+from rbmkit.data.codecs.binned import BinnedCodec
 from rbmkit.data.codecs.categorical import CategoricalCodec
 from rbmkit.data.codecs.gaussian import GaussianCodec
 
 __all__ = ["CODECS", "Codec"]
 
-CODECS: tuple[type[Codec], ...] = (BernoulliCodec, GaussianCodec, CategoricalCodec)
+CODECS: tuple[type[Codec], ...] = (BernoulliCodec, GaussianCodec, CategoricalCodec, BinnedCodec)

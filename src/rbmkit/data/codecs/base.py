@@ -8,7 +8,7 @@ from torch import Tensor
 
 from rbmkit.data.cells import Array, Origin
 from rbmkit.data.columns import KINDS, Columns
-from rbmkit.data.decoding import Decoded
+from rbmkit.data.decoding import Decoded, Uniforms
 from rbmkit.data.survey import Survey
 
 
@@ -50,15 +50,19 @@ class Codec(ABC):
 
     @abstractmethod
     def decode(
-        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+        self, units: Array, decoded: Decoded, *, snap: bool, uniforms: Uniforms | None
     ) -> None:
         """Write units, or their means, into ``decoded``; with ``snap``, as possible values.
 
-        ``rng`` says that the units are a draw, and supplies whatever they leave open.
+        ``uniforms`` says that the units are a draw, and supplies whatever they leave open.
         """
 
     def log_jacobian(self, units: Tensor) -> Tensor | float:
         """log |dx/du| over each row's observed cells."""
+        return 0.0
+
+    def log_detail(self, chunk: Array, origin: Origin) -> Array | float:
+        """log p(cells | units) for each row, where a unit stands for many values."""
         return 0.0
 
     def unit_names(self) -> list[str]:

@@ -8,7 +8,7 @@ from rbmkit.data import cells
 from rbmkit.data.cells import Array, Origin
 from rbmkit.data.codecs.base import Codec
 from rbmkit.data.columns import BERNOULLI, Columns
-from rbmkit.data.decoding import Decoded, labels_at
+from rbmkit.data.decoding import Decoded, Uniforms, labels_at
 from rbmkit.data.labels import UNSEEN, Codebook, collect_labels
 from rbmkit.data.survey import Survey
 from rbmkit.exceptions import DataWarning
@@ -79,7 +79,7 @@ class BernoulliCodec(Codec):
         return clipped
 
     def decode(
-        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+        self, units: Array, decoded: Decoded, *, snap: bool, uniforms: Uniforms | None
     ) -> None:
         columns, at = self.columns, self.positions
         numbers = units * columns.scale[at] + columns.shift[at]

@@ -8,7 +8,7 @@ from rbmkit.data import cells
 from rbmkit.data.cells import Array, Origin
 from rbmkit.data.codecs.base import Codec
 from rbmkit.data.columns import CATEGORICAL, Columns
-from rbmkit.data.decoding import Decoded, labels_at
+from rbmkit.data.decoding import Decoded, Uniforms, labels_at
 from rbmkit.data.labels import UNSEEN, Codebook
 from rbmkit.data.survey import Survey
 
@@ -38,7 +38,7 @@ class CategoricalCodec(Codec):
         return np.asarray(codes == UNSEEN)
 
     def decode(
-        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+        self, units: Array, decoded: Decoded, *, snap: bool, uniforms: Uniforms | None
     ) -> None:
         for column, start in zip(self.positions.tolist(), self.starts.tolist(), strict=True):
             choices = self.columns.labels[column]

@@ -7,7 +7,7 @@ from rbmkit.data import cells
 from rbmkit.data.cells import Array, Origin, column_title
 from rbmkit.data.codecs.base import Codec
 from rbmkit.data.columns import GAUSSIAN, Columns
-from rbmkit.data.decoding import Decoded
+from rbmkit.data.decoding import Decoded, Uniforms
 from rbmkit.data.summary import Moments
 from rbmkit.data.survey import Survey, number_chunks
 
@@ -59,7 +59,7 @@ class GaussianCodec(Codec):
             )
 
     def decode(
-        self, units: Array, decoded: Decoded, *, snap: bool, rng: np.random.Generator | None
+        self, units: Array, decoded: Decoded, *, snap: bool, uniforms: Uniforms | None
     ) -> None:
         numbers = units * self._scale + self._shift
         if snap:

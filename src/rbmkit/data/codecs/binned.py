@@ -1,0 +1,186 @@
+"""Numeric columns of any shape, as one-hot bins."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy.stats import qmc
+
+from rbmkit.data import cells
+from rbmkit.data.binning import bins_of, tame_range
+from rbmkit.data.bins import Bins
+from rbmkit.data.cells import Array, Origin
+from rbmkit.data.codecs.base import Codec
+from rbmkit.data.columns import BINNED, Columns
+from rbmkit.data.decoding import Decoded, Uniforms
+from rbmkit.data.relation_search import MOST_COLUMNS, find_relations
+from rbmkit.data.survey import FULL_PRECISION, Survey
+from rbmkit.exceptions import DataWarning
+
+_N_QUANTILES = 64
+
+
+class BinnedCodec(Codec):
+    """A one-hot block for each column: the bin of its value or, if derived, of its residual."""
+
+    kind = BINNED
+
+    def __init__(self, columns: Columns) -> None:
+        assert columns.bins is not None
+        self.bins, self.relations = columns.bins, columns.relations
+        super().__init__(columns)
+        self.is_derived: Array = np.zeros(len(self.positions), bool)
+        if self.relations is not None:
+            self.is_derived[self.relations.members] = self.relations.is_derived
+
+    def _sizes(self) -> Array:
+        return self.bins.sizes
+
+    @classmethod
+    def fit(cls, columns: Columns, survey: Survey) -> None:
+        chosen = np.flatnonzero(columns.kind == cls.kind)
+        if not len(chosen):
+            return
+        own, wild = [], []
+        for column, (values, weights) in zip(chosen.tolist(), survey.observed(chosen), strict=True):
+            values = _written(values, columns.decimals[column])
+            if len(values):
+                low, high = columns.low[column], columns.high[column] = tame_range(np.sort(values))
+                is_tame = (values >= low) & (values <= high)
+                if not is_tame.all():
+                    wild.append(
+                        f"{cells.column_title(columns.names, column)} ({values[~is_tame][0]:.10g})"
+                    )
+                values, weights = values[is_tame], weights[is_tame]
+            own.append(bins_of(values, weights, columns.decimals[column]))
+        if wild:
+            warnings.warn(
+                f"A few values lie far beyond all the others in {cells.listing(wild)}. Samples and "
+                "fills leave them out. If they stand for missing values, make them gaps.",
+                DataWarning,
+                stacklevel=2,
+            )
+        columns.bins = Bins.of(own)
+        if len(chosen) > MOST_COLUMNS or survey.table.has_sparse_gaps:
+            return
+        values, weights = survey.sample(chosen, survey.table.n_rows)
+        values, weights = (
+            _written(values, columns.decimals[chosen])[weights > 0],
+            weights[weights > 0],
+        )
+        values[(values < columns.low[chosen]) | (values > columns.high[chosen])] = np.nan
+        columns.relations = relations = find_relations(values)
+        if relations is not None:
+            derived = relations.members[relations.is_derived].tolist()
+            columns.derived_bins = Bins.of([own[at] for at in derived])
+            residuals = relations.residuals(values[:, relations.members])[:, relations.is_derived]
+            for at, residual in zip(derived, residuals.T, strict=True):
+                seen = ~np.isnan(residual)
+                own[at] = bins_of(residual[seen], weights[seen], FULL_PRECISION, is_residual=True)
+            columns.bins = Bins.of(own)
+
+    def layer(self) -> dict[str, Any]:
+        return {"kind": "binned", "sizes": self.sizes.tolist(), "shares": self.bins.share.tolist()}
+
+    def numbers(self, chunk: Array, origin: Origin) -> Array:
+        values = cells.as_numbers(chunk, self.positions, origin)
+        return _written(values, self.columns.decimals[self.positions])
+
+    def _terms(self, values: Array) -> tuple[Array, Array | float]:
+        """What is binned in each column's place, and the log-density that it leaves out."""
+        if self.relations is None:
+            return values, 0.0
+        members, terms = self.relations.members, values.copy()
+        terms[:, members], surplus = self.relations.infer(values[:, members])
+        return terms, surplus
+
+    def encode(self, chunk: Array, units: Array, origin: Origin) -> None:
+        terms = self._terms(self.numbers(chunk, origin))[0]
+        self._set_one_hot(np.where(np.isnan(terms), -1, self.bins.find(terms) - self.starts), units)
+
+    def log_detail(self, chunk: Array, origin: Origin) -> Array:
+        values = self.numbers(chunk, origin)
+        terms, surplus = self._terms(values)
+        bins = self.bins.find(terms)
+        nearest = self.bins.on_grid(terms, bins)  # An inferred value may just miss its bin.
+        is_near = np.abs(nearest - terms) <= self.bins.reach[bins] / 2
+        terms = np.where(np.isnan(values) & is_near, nearest, terms)
+        total = np.where(np.isnan(terms), 0, self.bins.log_within(terms, bins)).sum(1) + surplus
+        if self.relations is not None:
+            at, is_derived = self.relations.members, self.relations.is_derived
+            # To the user's units for each observed cell, and out of them for each term that is
+            # in them. A residual of exactly 0 has a probability, which has no units.
+            is_exact = is_derived & self.bins.is_point[bins[:, at]] & ~np.isnan(terms[:, at])
+            total += np.nansum(
+                self.relations.log_slope(values[:, at]) * ~is_exact,
+                axis=1,
+                where=~np.isnan(values[:, at]),
+            )
+            total -= np.nansum(
+                self.relations.log_slope(terms[:, at]),
+                axis=1,
+                where=~is_derived & ~np.isnan(terms[:, at]),
+            )
+        return np.asarray(total)
+
+    def decode(
+        self, units: Array, decoded: Decoded, *, snap: bool, uniforms: Uniforms | None
+    ) -> None:
+        bins, shape = self.bins, (len(units), len(self.positions))
+        gaps = np.isnan(units[:, self.starts])
+        if uniforms is None:
+            numbers = np.add.reduceat(units * bins.mean, self.starts, axis=1)
+        else:
+            numbers = bins.value(*bins.pick(units, uniforms(shape).clip(1e-9)))
+        if self.relations is not None:
+            members, observed = self.relations.members, np.full(shape, np.nan)
+            if decoded.observed is not None:
+                observed = self.numbers(decoded.observed, Origin(self.columns.names, slice(0)))
+            open_rows = np.flatnonzero(np.isnan(observed[:, members]).any(1))
+            numbers[:, members] = np.where(np.isnan(observed), numbers, observed)[:, members]
+            n_draws = _N_QUANTILES if uniforms is None else 1
+            for span in cells.spans(len(open_rows), n_draws * self.width):
+                rows = open_rows[span]
+                terms = self._quantiles(units[rows]) if uniforms is None else numbers[None, rows]
+                numbers[np.ix_(rows, members)] = self._restored(terms, observed[rows]).mean(0)
+        if snap:
+            on_grid = bins.on_grid(numbers, bins.find(numbers))
+            numbers = np.where(self.is_derived, numbers, on_grid)
+            numbers = self.columns.possible(numbers, self.positions)
+        decoded.set_numbers(self.positions, np.where(gaps, np.nan, numbers))
+
+    def _quantiles(self, probabilities: Array) -> Array:
+        """Evenly spread draws of each row's terms, since a relation in logarithms is not linear."""
+        points = qmc.Sobol(len(self.positions), scramble=False).random(_N_QUANTILES)
+        uniforms = points[:, None] + 0.5 / _N_QUANTILES
+        return self.bins.value(*self.bins.pick(probabilities[None], uniforms))
+
+    def _restored(self, terms: Array, observed: Array) -> Array:
+        assert self.relations is not None
+        members = self.relations.members
+        values = self.relations.restore(terms[..., members], observed[:, members])
+        low, high = (end[self.positions[members]] for end in (self.columns.low, self.columns.high))
+        # Clipping alone would pile values on the ends of the range.
+        return np.asarray((2 * values.clip(low, high) - values).clip(low, high))
+
+    def unit_names(self) -> list[str]:
+        names = [
+            self.columns.name(column) + " residual" * is_derived
+            for column, is_derived in zip(
+                self.positions.tolist(), self.is_derived.tolist(), strict=True
+            )
+        ]
+        titles = zip(self.bins.owner.tolist(), self.bins.titles(), strict=True)
+        return [f"{names[at]}={title}" for at, title in titles]
+
+    def prior(self) -> tuple[Array, Array]:
+        return self.bins.share.copy(), self.bins.share * (1 - self.bins.share)
+
+
+def _written(values: Array, decimals: Any) -> Array:
+    """Numbers as float64, less the error of having been float32, so that equal ones stay equal."""
+    values, power = values.astype(np.float64), 10.0 ** np.maximum(decimals, 0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        rounded = np.rint(values * power) / power
+        is_close = (np.abs(rounded - values) <= 2e-7 * np.abs(values)) & (decimals > 0)
+    return np.where(is_close, rounded, values)
