@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint docs bench lock
+.PHONY: demo test lint docs bench lowest lock
 
 demo: $(INSTALLED)
 	$(BIN)/rbmkit demo
@@ -26,6 +26,9 @@ bench: $(INSTALLED)
 	@test -d "$(DATA)" || { echo 'Name the data folder: make bench DATA=... (see docs/datasets.md)'; exit 2; }
 	$(BIN)/pip install --quiet --constraint requirements.lock --no-build-isolation --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(DATA)
+
+lowest:
+	$(PYTHON) -m tests.lowest_versions
 
 lock:
 	$(PYTHON) -m venv --clear .venv

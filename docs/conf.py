@@ -13,6 +13,7 @@ exclude_patterns = ["_templates"]
 myst_heading_anchors = 3
 
 autosummary_ignore_module_all = False
+autosummary_imported_members = True
 autodoc_typehints = "none"
 default_role = "literal"
 napoleon_use_param = napoleon_use_rtype = False
