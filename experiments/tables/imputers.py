@@ -67,14 +67,16 @@ def extra_trees(
     return Filled(_chained(gappy, estimator, rounds))
 
 
-def miceforest(gappy: pd.DataFrame, seed: int, rounds: int = 3, **settings: Any) -> Filled:
+def miceforest(
+    gappy: pd.DataFrame, seed: int, rounds: int = 3, min_data_in_leaf: int = 10, max_depth: int = 12
+) -> Filled:
     """Without mean matching, which would add a draw's noise to each prediction."""
     from miceforest import ImputationKernel
 
     frame = gappy.astype(dict.fromkeys(Codes(gappy).labels, "category"))
     frame.columns = [f"x{at}" for at in range(frame.shape[1])]  # LightGBM refuses some names.
     kernel = ImputationKernel(frame, mean_match_candidates=0, random_state=seed)
-    kernel.mice(rounds, num_threads=1, **settings)
+    kernel.mice(rounds, num_threads=1, min_data_in_leaf=min_data_in_leaf, max_depth=max_depth)
     return Filled(kernel.complete_data().set_axis(gappy.columns, axis=1))
 
 
