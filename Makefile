@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint docs bench lowest lock
+.PHONY: demo test lint docs bench gpu-check triton-check lowest lock
 
 demo: $(INSTALLED)
 	$(BIN)/rbmkit demo
@@ -26,6 +26,14 @@ bench: $(INSTALLED)
 	@test -d "$(DATA)" || { echo 'Name the data folder: make bench DATA=... (see docs/datasets.md)'; exit 2; }
 	$(BIN)/pip install --quiet --constraint requirements.lock --no-build-isolation --editable '.[bench]'
 	$(BIN)/python -m benchmarks $(DATA)
+
+gpu-check: $(INSTALLED)
+	$(BIN)/python -m benchmarks.gpu
+
+# Triton goes in a folder of its own, so that the CPU install stays without it.
+triton-check: $(INSTALLED)
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/triton triton==3.6.0
+	PYTHONPATH=build/triton $(BIN)/pytest -q tests/kernels/triton
 
 lowest:
 	$(PYTHON) -m tests.lowest_versions
