@@ -23,7 +23,7 @@ from scipy import sparse
 
 from rbmkit import RBM
 from rbmkit.exceptions import RBMWarning
-from rbmkit.training.learner import Learner
+from rbmkit.training.update import Learner
 
 N_COLUMNS, N_HIDDEN, DENSITY = 784, 64, 0.02
 WIDE_ROWS, WIDE_COLUMNS, WIDE_ENTRIES, WIDE_HIDDEN = 1_000_000, 50_000, 50, 100

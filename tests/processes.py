@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from rbmkit.training.learner import Learner
+from rbmkit.training.update import Learner
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 

@@ -12,7 +12,7 @@ import typer
 from rbmkit.cli import app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
-MODULES = ["", ".cardinality", ".datasets", ".exceptions", ".nn", ".plot", ".report"]
+MODULES = ["", ".cardinality", ".core", ".datasets", ".exceptions", ".nn", ".plot", ".report"]
 
 
 def is_ours(thing):

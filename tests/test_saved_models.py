@@ -10,7 +10,7 @@ import pytest
 
 import rbmkit
 from rbmkit.storage.model_file import FORMAT_VERSION
-from tests.estimators.examples import MODELS, birds, bits, reals, with_gaps
+from tests.estimators.examples import MODELS, TINY, birds, bits, reals, with_gaps
 
 FIXTURES = Path(__file__).with_name("saved_models")
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
@@ -26,6 +26,7 @@ def cases():
         (limited(softness=0.5, fit_potential=True), bits(40), None),
         (slab(constraint="mixed", k=3, features="both"), reals(40), None),
         (MODELS["convolutional"](), reals(40), None),
+        (rbmkit.DeepBoltzmannMachine((4, 3), k=(None, 2), **TINY), bits(40), None),
         (rbmkit.PatchFeatures(slab(), patch_size=2, grid=2), images.astype(np.uint8), None),
         (rbmkit.RBMImputer(rbm(), mean=True), with_gaps(bits(40)), None),
         (

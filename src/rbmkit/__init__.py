@@ -1,5 +1,6 @@
 """Restricted Boltzmann machines: sparse features, samples, imputations and likelihoods."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ if TYPE_CHECKING:
     from rbmkit.estimators.cardinality import CardinalityRBM
     from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
     from rbmkit.estimators.deep_belief import DeepBeliefClassifier, DeepBeliefRegressor
+    from rbmkit.estimators.deep_boltzmann import DeepBoltzmannMachine
     from rbmkit.estimators.imputer import RBMImputer
     from rbmkit.estimators.patch_features import PatchFeatures
     from rbmkit.estimators.persistence import load
@@ -18,6 +20,11 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# By default OpenMP's idle threads spin for milliseconds, which starves the working ones on a busy
+# machine. This many spins still bridge two kernels in a row. It is read when torch is imported.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+
 # Names load on first use, so that `rbmkit --help` does not wait for torch.
 _HOMES = {
     "RBM": "estimators.rbm",
@@ -25,6 +32,7 @@ _HOMES = {
     "ConvSpikeSlabRBM": "estimators.convolutional",
     "DeepBeliefClassifier": "estimators.deep_belief",
     "DeepBeliefRegressor": "estimators.deep_belief",
+    "DeepBoltzmannMachine": "estimators.deep_boltzmann",
     "PatchFeatures": "estimators.patch_features",
     "RBMImputer": "estimators.imputer",
     "sequence_weights": "data.weights",
@@ -33,7 +41,7 @@ _HOMES = {
     "load": "estimators.persistence",
     "read": "io",
 }
-_SUBMODULES = ("cardinality", "datasets", "exceptions", "nn", "plot", "report")
+_SUBMODULES = ("cardinality", "core", "datasets", "exceptions", "nn", "plot", "report")
 
 __all__ = [
     "RBM",
@@ -41,6 +49,7 @@ __all__ = [
     "ConvSpikeSlabRBM",
     "DeepBeliefClassifier",
     "DeepBeliefRegressor",
+    "DeepBoltzmannMachine",
     "PatchFeatures",
     "RBMImputer",
     "SpikeSlabRBM",

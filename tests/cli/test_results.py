@@ -87,7 +87,7 @@ def test_a_convolutional_model_takes_flat_rows(run):
 )
 def test_info_describes_every_class(run, refusal, name):
     X, layer = np.random.default_rng(0).normal(size=(12, 4, 4)), rbmkit.RBM(2, **TINY)
-    if "Deep" in name:
+    if "DeepBelief" in name:
         model = getattr(rbmkit, name)([("first", layer)], n_iter=1)
     elif name == "PatchFeatures":
         model = rbmkit.PatchFeatures(layer, patch_size=2)

@@ -171,7 +171,7 @@ def test_a_diverging_run_never_saves_a_broken_model(path, monkeypatch):
     model, largest, save = MODELS["rbm"](optimizer="sgd", learning_rate=1e5), [], RBM.save
 
     def watched(own, target):
-        largest.append(float(own._fitted.machine.groups[0].weights.abs().max()))
+        largest.append(float(own.machine_.edges["hidden.weights"].weights.abs().max()))
         save(own, target)
 
     monkeypatch.setattr(RBM, "save", watched)

@@ -8,7 +8,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.utils import estimator_checks
 
-from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, DeepBoltzmannMachine, SpikeSlabRBM
 from tests.estimators.examples import birds, bits
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
@@ -37,6 +37,7 @@ SMALL = {"n_iter": 2, "n_chains": 4, "random_state": 0}
 ESTIMATORS = [
     RBM(3, **SMALL),
     CardinalityRBM(3, **SMALL),
+    DeepBoltzmannMachine((3, 2), **SMALL),
     QuickSpikeSlab(3, **SMALL),
     AnyWidthConv(2, filter_size=1, n_global=1, **SMALL),
 ]

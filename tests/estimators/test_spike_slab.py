@@ -9,7 +9,6 @@ from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
 from rbmkit import ConvSpikeSlabRBM, SpikeSlabRBM
-from rbmkit.estimators import spike_slab
 from rbmkit.exceptions import LikelihoodWarning
 from rbmkit.likelihood import partition
 from tests.estimators.examples import MODELS, reals
@@ -47,7 +46,7 @@ def test_bayes_rule_turns_the_visible_distributions_into_the_features(model):
 def first_steps(model, rows):
     """How far Adam's first update moves Φ at most: that is its rate."""
     model.set_params(batch_size=len(rows), callback=lambda _: True, schedule="constant")
-    return float(model.fit(rows)._fitted.machine.groups[0].phi.max())
+    return float(model.fit(rows).machine_.edges["hidden.zeta"].weights.max())
 
 
 def test_phi_slows_in_a_long_run_and_in_a_crowded_layer():
@@ -84,15 +83,9 @@ def test_a_large_convolutional_model_is_not_unrolled(monkeypatch):
         assert not model.log_partition(n_chains=2, n_steps=2).is_proper
 
 
-@pytest.mark.parametrize(("n_updates", "target"), [(19_999, 0.05), (20_000, 0.1), (80_000, 0.15)])
-def test_a_longer_run_aims_for_more_activity_but_short_streams_and_limits_do_not(n_updates, target):
+@pytest.mark.parametrize("n_updates", [10, 20_000, 1_000_000])
+def test_the_length_of_a_run_does_not_choose_its_activity(n_updates):
     settings = {"n_iter": n_updates, "batch_size": len(X), "callback": lambda model: True}
-    assert SpikeSlabRBM(4, **settings).fit(X).sparsity_ == target
+    assert SpikeSlabRBM(4, **settings).fit(X).sparsity_ == 0.1
     assert SpikeSlabRBM(4, k=1, **settings).fit(X).sparsity_ == 0.25
-    assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.05
-
-
-def test_a_chunk_counts_the_updates_before_it(monkeypatch):
-    monkeypatch.setattr(spike_slab, "_ACTIVITY_FROM", {0: 0.05, 3: 0.1})
-    model = SpikeSlabRBM(4, n_iter=3, batch_size=len(X)).fit(X)
-    assert model.sparsity_ == model.partial_fit(X).sparsity_ == 0.1
+    assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.1

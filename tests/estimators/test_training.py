@@ -8,7 +8,7 @@ from scipy import sparse
 
 from rbmkit import RBM, SpikeSlabRBM
 from rbmkit.exceptions import LikelihoodWarning, MixingWarning, TrainingWarning
-from rbmkit.machine.constraints import CONSTRAINTS
+from rbmkit.machine.slab_constraints import CONSTRAINTS
 from tests.estimators.examples import MODELS, bits, reals, rows_for, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
@@ -165,7 +165,7 @@ def test_log_partition_gives_both_directions_and_says_when_only_the_ball_holds()
     found = model.log_partition(n_chains=20, n_steps=50)
     assert (found.method, found.is_proper) == ("ais", True)
     assert 0 < abs(found.forward - found.reverse) < 0.5
-    model._fitted.machine.groups[0].units.log_alpha.fill_(-2)
+    model.machine_.layers["hidden"].log_alpha.fill_(-2)
     with pytest.warns(LikelihoodWarning) as caught:
         model.log_partition(n_chains=4, n_steps=4)
     assert any("Only the ball" in str(warning.message) for warning in caught)

@@ -1,13 +1,21 @@
 import pytest
+import torch
 
 from rbmkit.kernels import ascent
 from tests.kernels.twins import ROWS, WIDTH, check_twins, noise
 
 each_rule = pytest.mark.parametrize(
     "rule",
-    [ascent.Rule(0.1, 0.2, 0.9, 0.999), ascent.Rule(0.1, 0.2, 0.5, 0.0)],
+    [ascent.Rule(0.5, 0.2, 0.9, 0.999), ascent.Rule(0.5, 0.2, 0.5, 0.0)],
     ids=["adam", "sgd"],
 )
+
+
+def clock():
+    ticked = ascent.Clock(torch.device("cpu"))
+    ticked.set_rate(0.2)
+    ticked.tick(0.0, 0.0)
+    return ticked
 
 
 def gradient_and_slot(*shape):
@@ -18,7 +26,7 @@ def gradient_and_slot(*shape):
 @pytest.mark.parametrize("shape", [(1,), (ROWS, WIDTH), (700, WIDTH)])
 def test_the_native_step_equals_its_twin(rule, shape):
     def stepped(gradient, *slot):
-        ascent.step(ascent.Slot(*slot), gradient, rule)
+        ascent.step(ascent.Slot(*slot), gradient, rule, clock())
         return slot if rule.beta2 else slot[:2]
 
     check_twins(stepped, *gradient_and_slot(*shape))
@@ -30,7 +38,7 @@ def test_the_native_centred_step_equals_its_twin(rule, n_visible):
     def stepped(gradient, parameter, first, second, *vectors):
         slot = ascent.Slot(parameter, first, second)
         centring = ascent.Centring(vectors[:2], vectors[4:])
-        ascent.centred_step(slot, (gradient, *vectors[2:4]), rule, centring)
+        ascent.centred_step(slot, (gradient, *vectors[2:4]), rule, clock(), centring)
         return *(parameter, first, second)[: 3 if rule.beta2 else 2], *vectors
 
     vectors = [noise(size, seed=4 + n) for n, size in enumerate([n_visible, WIDTH] * 3)]

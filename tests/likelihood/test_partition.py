@@ -12,18 +12,19 @@ from rbmkit.exceptions import LikelihoodWarning
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood import annealing, exact
 from rbmkit.likelihood.partition import log_partition, rough_log_partition
-from rbmkit.sampling.path import Path
+from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
 from tests.machine import models as m
 from tests.machine.models import both_precisions, models
 from tests.oracles.statistics import LIMIT, exact_draws
 
 
-@models(lambda case: case.radius is None)
+@models(lambda case: case.radius is None and (m.is_gated(case) or not case.layout["n_gaussian"]))
 @both_precisions
 def test_enumeration_of_each_side(name, dtype):
     machine = m.machine_for(name, dtype)
-    sides = [exact._over_spikes if m.is_slab(m.CASES[name]) else exact._over_hidden]
-    sides += [] if machine.visible.n_gaussian else [exact._over_visible]
+    sides = [exact._over_spikes if m.is_slab(m.CASES[name]) else exact._over_odd]
+    sides *= m.is_gated(m.CASES[name])
+    sides += [] if m.CASES[name].layout["n_gaussian"] else [exact._over_even]
     values = [exact.enumerate_log_partition(machine, exact.Enumeration(0, s)) for s in sides]
     chosen = log_partition(machine, m.moments_for(name, dtype), None, RandomStream(0))
     assert (chosen.method, chosen.stderr, chosen.doubts()) == ("exact", 0, [])
@@ -37,16 +38,17 @@ def test_the_two_sides_agree_when_they_take_many_blocks(limit):
     machine = m.randomised(m.Case(m.dense(m.visible(11, 0, (3, 2)), 16, limit)))
     hidden, visible = (
         exact.enumerate_log_partition(machine, exact.Enumeration(0, side))
-        for side in (exact._over_hidden, exact._over_visible)
+        for side in (exact._over_odd, exact._over_even)
     )
     assert hidden == pytest.approx(visible, abs=1e-8)
 
 
 @models()
 def test_annealing_in_each_direction(name):
-    path, stream = Path(m.machine_for(name), m.moments_for(name)), RandomStream(0)
-    up = annealing.forward(path, 1000, 40, stream)[0]
-    down = annealing.reverse(path, exact_draws(m.distribution_for(name), 1000), 40, stream)
+    tempered, stream = TemperedMachine(m.machine_for(name), m.moments_for(name)), RandomStream(0)
+    ladder = Temperatures.for_annealing(tempered, 40)
+    up = annealing.forward(ladder, 1000, stream)[0]
+    down = annealing.reverse(ladder, exact_draws(m.distribution_for(name), 1000), stream)
     for estimate in (up, down):
         assert estimate.stderr < 0.04
         assert abs(estimate.value - m.oracle_for(name).log_partition()) < LIMIT * estimate.stderr
@@ -91,8 +93,7 @@ def test_scores_warn_when_only_the_ball_keeps_the_density_proper():
     with warnings.catch_warnings(action="error"):
         model.log_partition(n_steps=300)
         model.score(rows)
-    model._fitted.machine.groups[0].units.log_alpha.fill_(math.log(0.3))
-    model._fitted.forget_derived()
+    model.machine_.layers["hidden"].log_alpha.fill_(math.log(0.3))
     with pytest.warns(LikelihoodWarning):
         model.log_partition(n_steps=20)
     with pytest.warns(LikelihoodWarning) as caught:

@@ -16,7 +16,7 @@ from tests.oracles.statistics import LIMIT
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
 
 
-@models(lambda case: not case.blueprint["visible"]["n_gaussian"])
+@models(lambda case: not case.layout["n_gaussian"])
 def test_pseudo_likelihood(name):
     oracle, rows = m.oracle_for(name), m.rows_for(name, 5)
     sizes = [1] * oracle.layout["n_bernoulli"] + list(oracle.layout["category_sizes"])

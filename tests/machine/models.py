@@ -7,9 +7,11 @@ from typing import NamedTuple
 import pytest
 import torch
 
-from rbmkit.machine.build import build, converted
-from rbmkit.sampling.path import Moments
-from tests.oracles.harmonium import Oracle
+from rbmkit.machine.build import build
+from rbmkit.machine.moments import Moments
+from tests.oracles.harmonium import Oracle, layout_of
+from tests.oracles.real_hidden import KINDS as REAL_KINDS
+from tests.oracles.real_hidden import RealOracle
 from tests.oracles.statistics import exact_draws
 
 
@@ -17,10 +19,20 @@ class Case(NamedTuple):
     blueprint: dict
     alpha: float = 1.0  # The typical slab precision.
     radius: float | None = None
+    weight: float = 1.0  # Scales W.
+
+    @property
+    def layout(self):
+        return layout_of(self.blueprint)
 
 
 def visible(n_bernoulli=0, n_gaussian=0, category_sizes=()):
-    return {"n_bernoulli": n_bernoulli, "n_gaussian": n_gaussian, "category_sizes": category_sizes}
+    blocks = [
+        {"kind": "bernoulli", "size": n_bernoulli},
+        {"kind": "gaussian", "size": n_gaussian},
+        {"kind": "categorical", "sizes": category_sizes},
+    ]
+    return [block for block in blocks if block.get("size") or block.get("sizes")]
 
 
 def count(k, min_count=0, n_groups=1, **potential):
@@ -28,19 +40,30 @@ def count(k, min_count=0, n_groups=1, **potential):
 
 
 def slab(constraint, fit_mu=True, fit_phi=True):
-    return {"slab": {"constraint": constraint, "fit_mu": fit_mu, "fit_phi": fit_phi}}
+    return {"kind": "spike_slab", "constraint": constraint, "fit_mu": fit_mu, "fit_phi": fit_phi}
 
 
-def dense(layout, size, *parts):
-    group = {"size": size} | {key: value for part in parts for key, value in part.items()}
-    return {"visible": layout, "hidden": {"hidden": group}}
+def blueprint(blocks, *hidden):
+    fit_bias = {"fit_bias": False} if hidden[0]["kind"] == "spike_slab" else {}
+    return {"visible": [block | fit_bias for block in blocks], "hidden": list(hidden)}
+
+
+def layer(name, size, *parts):
+    given = {key: value for part in parts for key, value in part.items()}
+    return {"name": name, "kind": "bernoulli", "size": size} | given
+
+
+def dense(blocks, size, *parts):
+    return blueprint(blocks, layer("hidden", size, *parts))
 
 
 def convolutional(image_shape, filter_size, n_filters, n_global, rule):
-    convolution = {"image_shape": image_shape, "filter_size": filter_size}
-    filters = {"size": n_filters, "convolution": convolution} | slab(rule)
-    hidden = {"filters": filters, "global": {"size": n_global} | slab(rule)}
-    return {"visible": visible(0, math.prod(image_shape)), "hidden": hidden}
+    convolution = {"convolution": {"image_shape": image_shape, "filter_size": filter_size}}
+    hidden = (
+        layer("filters", n_filters, convolution, slab(rule)),
+        layer("global", n_global, slab(rule)),
+    )
+    return blueprint(visible(0, math.prod(image_shape)), *hidden)
 
 
 BINARY, REAL, MIXED = visible(5), visible(0, 2), visible(2, 1, (3,))
@@ -60,6 +83,10 @@ CASES = {
     "groups": Case(dense(BINARY, 6, count(1, 0, 2))),
     "soft": Case(dense(BINARY, 5, count(1, **SOFT))),
     "learned": Case(dense(BINARY, 6, count(2, 1, 2, **LEARNED))),
+    "unit_gaussian": Case(dense(MIXED, 2, {"kind": "unit_gaussian"}), weight=0.5),
+    "relu": Case(dense(BINARY, 3, {"kind": "relu"}), weight=0.7),
+    "drelu": Case(dense(visible(2, 0, (3, 2)), 3, {"kind": "drelu"}), weight=0.6),
+    "drelu_over_gaussian": Case(dense(visible(2, 1), 2, {"kind": "drelu"}), weight=0.4),
     "slab_plain": Case(dense(REAL, 3, slab("lambda", False, False)), 2.5),
     "slab_no_mu": Case(dense(REAL, 3, slab("lambda", fit_mu=False)), 2.5),
     "slab_no_phi": Case(dense(REAL, 3, slab("lambda", fit_phi=False)), 4),
@@ -85,7 +112,15 @@ def models(keep=lambda case: True):
 
 
 def is_slab(case):
-    return any("slab" in spec for spec in case.blueprint["hidden"].values())
+    return case.blueprint["hidden"][0]["kind"] == "spike_slab"
+
+
+def is_gated(case):
+    return case.blueprint["hidden"][0]["kind"] not in REAL_KINDS
+
+
+def first_weights(machine):
+    return next(iter(machine.edges.values())).weights
 
 
 both_precisions = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
@@ -97,37 +132,45 @@ def assert_near(actual, expected, slack=1.0):
     torch.testing.assert_close(actual.double(), expected.double(), atol=tolerance, rtol=tolerance)
 
 
+def _order_of_draws(item):
+    owner, *_, role = item[0].split(".")
+    roles = "log_precision", "weights", "bias", "log_potential", "log_alpha", "mu", "zeta"
+    return owner != "visible", owner, (*roles, role).index(role)
+
+
 def randomised(case, dtype=torch.float64):
     """A machine with seeded strong parameters, before its constraints are applied."""
     machine, generator = build(case.blueprint, dtype), torch.Generator().manual_seed(3)
     machine.radius = case.radius
-    for name, parameter in machine.parameters().items():
+    for name, parameter in sorted(machine.parameters().items(), key=_order_of_draws):
         noise = torch.randn(parameter.shape, generator=generator)
         special = {
-            "weights": noise * (0.8 if machine.visible.n_gaussian else 1.2),
+            "weights": noise * case.weight * (0.8 if case.layout["n_gaussian"] else 1.2),
             "log_precision": 0.3 + 0.2 * noise,
             "log_alpha": math.log(case.alpha) + 0.2 * noise,
             "zeta": 0.4 * noise.abs(),
         }
-        parameter.copy_(special.get(name.split(".")[1], 0.8 * noise))
+        parameter.copy_(special.get(name.split(".")[-1], 0.8 * noise))
     if is_slab(case):
-        for group in machine.groups:
-            group.weights /= 0.9 * group.weights.norm(dim=0)
+        for name, edge in machine.edges.items():
+            if name.endswith("weights") and edge.lower == "visible":
+                edge.weights /= 0.9 * edge.weights.norm(dim=0)
     return machine
 
 
 def machine_for(name, dtype=torch.float32):
     machine = randomised(CASES[name])
     machine.constrain()
-    return converted(machine, dtype, "cpu")
+    return machine.to(dtype)
 
 
 def raw_parameters(machine):
     return {name: p.double().clone() for name, p in machine.parameters().items()}
 
 
-def oracle_of(machine):
-    return Oracle.of(machine.blueprint, raw_parameters(machine), machine.radius)
+def oracle_of(machine, raw=None):
+    kind = RealOracle if machine.blueprint["hidden"][0]["kind"] in REAL_KINDS else Oracle
+    return kind.of(machine.blueprint, raw or raw_parameters(machine), machine.radius)
 
 
 @functools.cache
@@ -148,7 +191,7 @@ def rows_for(name, n_rows=12):
 
 def with_gaps(name, rows):
     """The rows with one to all but one of their columns blanked, in turn."""
-    layout = CASES[name].blueprint["visible"]
+    layout = CASES[name].layout
     sizes = [1] * (layout["n_bernoulli"] + layout["n_gaussian"]) + list(layout["category_sizes"])
     patterns = (2 * torch.arange(len(rows)) + 4) % (2 ** len(sizes) - 1)
     patterns[patterns == 0] = 2

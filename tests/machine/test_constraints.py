@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.build import build, initialise
+from rbmkit.machine.build import build
+from rbmkit.machine.moments import initialise
 from rbmkit.machine.properness import passes_bound, shrink_to_bound
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
-from rbmkit.sampling.path import Moments
-from rbmkit.training.learner import Learner
 from rbmkit.training.settings import Settings
+from rbmkit.training.update import Learner
 from tests.machine import models as m
 
 PHI_RULES = ["phi_scalar", "phi_diagonal", "phi_l1"]
@@ -37,13 +37,11 @@ def least_precisions(blueprint, n_updates=60):
     width = machine.visible.size
     # Heavy tails along a few directions pull the model towards improper densities.
     rows = stream.normal(100, 2) ** 3 @ stream.normal(2, width) + 0.3 * stream.normal(100, width)
-    moments = Moments(
-        torch.zeros(width), torch.ones(width), torch.full((machine.n_hidden,), 0.3), 1
-    )
-    initialise(machine, (moments.mean, moments.variance), 100, 0.3, stream)
+    moments = initialise(machine, torch.zeros(width), torch.ones(width), 100, 0.3, stream)
     learner = Learner(machine, Settings(0.3, 100, 1, n_chains=20), moments)
+    learner.begin_update(0.3)
     for _ in range(n_updates):
-        learner.update(rows, 0.3)
+        learner.update(rows)
         oracle = m.oracle_of(machine)
         assert (oracle.phi >= 0).all()
         scale = torch.outer(oracle.precision, oracle.precision).sqrt()

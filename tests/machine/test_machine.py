@@ -6,9 +6,9 @@ import pytest
 import torch
 from scipy.integrate import quad
 
+from rbmkit.inference.posterior import hidden_means
 from rbmkit.machine.build import build
-from rbmkit.machine.machine import side_by_side
-from rbmkit.machine.signals import Hidden
+from rbmkit.machine.layers.stack import parts_of
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
 from tests.machine import models as m
 from tests.machine.models import assert_near, both_precisions, models
@@ -16,7 +16,7 @@ from tests.oracles.harmonium import Oracle, unroll
 
 
 def reconstruct(machine, v):
-    return machine.visible.mean(machine.down(machine.expectations(machine.up(v))))
+    return machine.visible.activity(machine.down(machine.means(machine.up(v)))["visible"])
 
 
 def test_the_oracle_integrates_slabs_as_quadrature_does():
@@ -37,21 +37,22 @@ def test_the_oracle_integrates_slabs_as_quadrature_does():
 def test_free_energy_and_hidden_means(name, dtype):
     machine, oracle, v = m.machine_for(name, dtype), m.oracle_for(name), m.rows_for(name)
     assert_near(machine.free_energy(v.to(dtype)), oracle.free_energy(v))
-    expected = zip(*machine.expectations(machine.up(v.to(dtype))), strict=True)
+    expected = hidden_means(machine, v.to(dtype), machine.up(v.to(dtype)))
     for ours, exact in zip(expected, oracle.hidden_means(v), strict=True):
-        assert_near(side_by_side(list(ours)), exact)
+        assert_near(ours, exact)
 
 
 @models()
 @both_precisions
 def test_visible_means(name, dtype):
     machine, oracle = m.machine_for(name, dtype), m.oracle_for(name)
-    sizes = [group.size for group in machine.groups]
-    for h in oracle.states[[1, -1]]:
+    sizes = [layer.size for layer in machine.hidden.values()]
+    for h in oracle.states[[1, -1] if m.is_gated(m.CASES[name]) else [10, 20]]:
         s = torch.ones_like(h) if oracle.alpha is None else torch.linspace(-1, 2, len(h)).double()
         parts = [own[None].to(dtype).split(sizes, 1) for own in (s * h, h)]
-        field = machine.down([Hidden(*state) for state in zip(*parts, strict=True)])
-        assert_near(machine.visible.mean(field)[0], oracle.visible_mean(s, h))
+        sent = [{"linear": value, "spike": spike} for value, spike in zip(*parts, strict=True)]
+        inputs = machine.down(dict(zip(machine.hidden, sent, strict=True)))["visible"]
+        assert_near(machine.visible.activity(inputs)[0], oracle.visible_mean(s, h))
 
 
 @models(lambda case: m.is_slab(case) and case.radius is None)
@@ -67,26 +68,26 @@ def test_the_gaussian_given_spikes_has_the_moments_of_the_joint(name):
     assert_near(precision, oracle.precisions())
 
 
-@models(lambda case: m.is_slab(case) or case.blueprint["visible"]["category_sizes"])
+@models(lambda case: m.is_slab(case) or (m.is_gated(case) and case.layout["category_sizes"]))
 def test_fixing_the_gauge_leaves_the_distribution_alone(name):
     machine, v = m.randomised(m.CASES[name]), m.rows_for(name)
-    before, weights = m.oracle_of(machine).log_joint(v), machine.groups[0].weights.clone()
+    before, weights = m.oracle_of(machine).log_joint(v), m.first_weights(machine).clone()
     machine.constrain()
     change = m.oracle_of(machine).log_joint(v) - before
     assert_near(change, change[0, 0].expand_as(change))
-    fixed = machine.groups[0].weights
+    fixed = m.first_weights(machine)
     assert (fixed - weights).abs().max() > 0.01
     if m.is_slab(m.CASES[name]):
         assert_near(fixed.norm(dim=0), torch.ones(fixed.shape[1]))
     else:
-        last_block = slice(-machine.visible.category_sizes[-1], None)
+        last_block = slice(-m.CASES[name].layout["category_sizes"][-1], None)
         assert fixed[last_block].sum(0).abs().max() < 1e-12
-        assert machine.visible.bias[last_block].sum().abs() < 1e-12
+        assert parts_of(machine.visible)[-1][0].bias[last_block].sum().abs() < 1e-12
 
 
 def test_narrow_slabs_give_the_gaussian_rbm():
     narrow = m.machine_for("slab_no_phi", torch.float64)
-    narrow.groups[0].units.log_alpha.fill_(30)
+    narrow.layers["hidden"].log_alpha.fill_(30)
     raw = narrow.parameters()
     gaussian = build(m.CASES["gaussian"].blueprint, torch.float64)
     means = {"hidden.weights": raw["hidden.weights"] * raw["hidden.mu"]}

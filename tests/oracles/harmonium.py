@@ -60,11 +60,25 @@ def _group(spec, raw):
     """One hidden group's W, Φ, b, μ and α, with a column or an entry for each unit."""
     weights, bias, convolution = raw["weights"], raw["bias"], spec.get("convolution")
     phi, alpha = raw.get("zeta", 0 * weights), raw.get("log_alpha", 0 * bias).exp()
-    if "slab" in spec:
+    if spec["kind"] == "spike_slab":
         least = alpha.reshape(-1, spec["size"]).min(0).values
-        phi = phi + _tied_phi(spec["slab"]["constraint"], weights, least)
+        phi = phi + _tied_phi(spec["constraint"], weights, least)
     dense = unroll(weights, convolution), unroll(phi, convolution)
     return *dense, bias, raw.get("mu", 0 * bias), alpha
+
+
+def layout_of(blueprint):
+    """How many visible units there are of each kind."""
+    blocks = {block["kind"]: block for block in blueprint["visible"]}
+    return {
+        "n_bernoulli": blocks.get("bernoulli", {}).get("size", 0),
+        "n_gaussian": blocks.get("gaussian", {}).get("size", 0),
+        "category_sizes": blocks.get("categorical", {}).get("sizes", ()),
+    }
+
+
+def _of_visible(raw, role):
+    return [p for key, p in raw.items() if key.startswith("visible.") and key.endswith(role)]
 
 
 @dataclass(frozen=True)
@@ -87,7 +101,7 @@ class Oracle:
     @classmethod
     def of(cls, blueprint, raw, radius=None):
         """From a blueprint and raw float64 parameters, differentiably."""
-        layout, specs = blueprint["visible"], dict(sorted(blueprint["hidden"].items()))
+        layout, specs = layout_of(blueprint), {spec["name"]: spec for spec in blueprint["hidden"]}
         own = {
             name: {key.split(".")[1]: p for key, p in raw.items() if key.startswith(name + ".")}
             for name in specs
@@ -97,13 +111,13 @@ class Oracle:
         precision = weights.new_zeros(len(weights))
         if layout["n_gaussian"]:
             first = layout["n_bernoulli"]
-            precision[first : first + layout["n_gaussian"]] = raw["visible.log_precision"].exp()
+            precision[first : first + layout["n_gaussian"]] = _of_visible(raw, "precision")[0].exp()
         states = b.new_tensor(list(itertools.product((0, 1), repeat=len(b))))
         name = next(iter(specs))
         log_psi = _log_psi(states, specs[name].get("count"), own[name].get("log_potential"))
         allowed = log_psi.isfinite()
-        a = raw.get("visible.bias", weights.new_zeros(len(weights)))
-        alpha = alpha if "slab" in specs[name] else None
+        a = torch.cat(_of_visible(raw, "bias") or [weights.new_zeros(len(weights))])
+        alpha = alpha if specs[name]["kind"] == "spike_slab" else None
         hidden = b, mu, alpha, states[allowed], log_psi[allowed]
         return cls(layout, a, precision, weights, phi, *hidden, radius)
 

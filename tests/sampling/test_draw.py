@@ -10,10 +10,10 @@ import torch
 from rbmkit import RBM
 from rbmkit.exceptions import MixingWarning
 from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.moments import Moments
 from rbmkit.sampling import mixing
 from rbmkit.sampling.draw import draw
-from rbmkit.sampling.path import Moments, Path
-from rbmkit.sampling.tempering import Tempering
+from rbmkit.sampling.replica_exchange import ParallelTempering, retune
 from tests.machine import models as m
 from tests.oracles.statistics import LIMIT, distance
 
@@ -49,8 +49,8 @@ def test_tempering_weighs_the_modes_rightly(start):
 
 @m.models()
 def test_a_model_that_mixes_gives_exact_samples_and_no_alarm(name):
-    path, start = Path(m.machine_for(name), m.moments_for(name)), m.rows_for(name, 1).float()
-    result = draw(path, start, 3000, RandomStream(0), tempered=False, n_sweeps=None)
+    model, start = (m.machine_for(name), m.moments_for(name)), m.rows_for(name, 1).float()
+    result = draw(*model, start, 3000, RandomStream(0), tempered=False, n_sweeps=None)
     assert result.has_mixed
     assert len(result.rows) == 3000
     assert distance(result.rows, m.distribution_for(name)) < LIMIT
@@ -67,16 +67,16 @@ def test_a_model_that_mixes_gets_no_warning(method):
 
 def test_retuning_evens_out_the_refusals():
     fitted, stream = two_modes()._fitted, RandomStream(0)
-    path, ladder = Path(fitted.machine, fitted.moments), Tempering(torch.ones(64, WIDTH), 6)
-    spreads = []
+    sampler = ParallelTempering(fitted.moments, 6, n_sweeps=100)
+    state, spreads = sampler.init(torch.ones(64, WIDTH)), []
+    refusals, betas = state.shared["refusals"], state.shared["betas"]
     for _ in range(4):
-        for _ in range(100):
-            ladder.sweep(path, stream)
-        spreads.append(float(ladder.refusals.std() / ladder.refusals.mean()))
-        ladder.retune()
+        sampler.step(fitted.machine, state, stream)
+        spreads.append(float(refusals.std() / refusals.mean()))
+        retune(state)
     assert spreads[-1] < 0.1 < spreads[0]
-    assert ladder.betas[[0, -1]].tolist() == pytest.approx([1, 0], abs=1e-6)
-    assert (ladder.betas.diff() < 0).all()
+    assert betas[[0, -1]].tolist() == pytest.approx([1, 0], abs=1e-6)
+    assert (betas.diff() < 0).all()
 
 
 @pytest.mark.parametrize("correlation", [0.0, 0.5, 0.8])

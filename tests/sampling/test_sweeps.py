@@ -3,10 +3,11 @@
 import pytest
 import torch
 
+from rbmkit.inference.clamped import draw_missing
 from rbmkit.kernels.random import RandomStream
-from rbmkit.sampling.clamped import draw_missing
-from rbmkit.sampling.path import Path
-from rbmkit.sampling.tempering import Tempering
+from rbmkit.sampling.ladder import Ladder
+from rbmkit.sampling.replica_exchange import ParallelTempering, refusal_rates
+from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
 from tests.machine import models as m
 from tests.machine.models import both_precisions, models
 from tests.oracles.statistics import LIMIT, distance, exact_draws
@@ -24,11 +25,20 @@ def check_kernel(step, distribution, dtype=torch.float32, n_sweeps=60):
     assert distance(v, distribution) < LIMIT
 
 
-def tempered_oracle(name, path, beta):
-    precision, logits = path.base.precision(), m.moments_for(name).activity.logit().double()
-    return m.oracle_for(name).tempered(
-        beta, path.base.bias.double(), 0 if precision is None else precision.double(), logits
-    )
+def tempered_oracle(name, beta):
+    """The base has independent columns with the given moments, and half a pseudo-count."""
+    oracle, moments = m.oracle_for(name), m.moments_for(name, torch.float64)
+    n_binary, n_real = oracle.layout["n_bernoulli"], oracle.layout["n_gaussian"]
+    counts, precision = moments.mean * moments.n_rows + 0.5, 0 * moments.mean
+    real = slice(n_binary, n_binary + n_real)
+    precision[real] = 1 / moments.variance[real]
+    logs = counts[real.stop :].log().split(list(oracle.layout["category_sizes"]) or [0])
+    a = [
+        (counts / (moments.n_rows + 1))[:n_binary].logit(),
+        (moments.mean * precision)[real],
+        *(block - block.mean() for block in logs),
+    ]
+    return oracle.tempered(beta, torch.cat(a), precision, moments.activity.logit())
 
 
 @models()
@@ -44,7 +54,7 @@ def test_the_check_notices_a_slightly_wrong_sampler(name):
     if machine.radius:
         machine.radius *= 1.15
     else:
-        machine.groups[0].weights *= 1.1
+        m.first_weights(machine).mul_(1.1)
     with pytest.raises(AssertionError):
         check_kernel(lambda v: machine.sweep(v, stream), m.distribution_for(name))
 
@@ -63,10 +73,10 @@ def test_clamped_gibbs(name):
 @models()
 def test_tempered_gibbs(name):
     machine, stream = m.machine_for(name), RandomStream(0)
-    path = Path(machine, m.moments_for(name))
+    path = TemperedMachine(machine, m.moments_for(name))
     check_kernel(
         lambda v: path.sweep(v, machine.up(v), path.beta(0.6), stream),
-        tempered_oracle(name, path, 0.6).distribution(),
+        tempered_oracle(name, 0.6).distribution(),
         n_sweeps=30,
     )
 
@@ -74,8 +84,8 @@ def test_tempered_gibbs(name):
 @models()
 def test_the_path_has_the_oracles_densities(name):
     machine, v = m.machine_for(name, torch.float64), m.rows_for(name)
-    path = Path(machine, m.moments_for(name, torch.float64))
-    base, low, high = (tempered_oracle(name, path, beta) for beta in (0, 0.25, 0.75))
+    path = TemperedMachine(machine, m.moments_for(name, torch.float64))
+    base, low, high = (tempered_oracle(name, beta) for beta in (0, 0.25, 0.75))
     ratio = path.log_ratio(v, machine.up(v), path.beta(0.25), path.beta(0.75))
     m.assert_near(ratio, low.free_energy(v) - high.free_energy(v), 1e3)
     m.assert_near(path.base_log_partition()[0], base.log_partition(), 1e3)
@@ -83,16 +93,29 @@ def test_the_path_has_the_oracles_densities(name):
 
 @models()
 def test_parallel_tempering(name):
-    path, stream = Path(m.machine_for(name), m.moments_for(name)), RandomStream(0)
-    rungs = [tempered_oracle(name, path, beta).distribution() for beta in (1, 0.5, 0)]
-    ladder = Tempering(exact_draws(rungs[0], 1), 3)
-    ladder.states = torch.stack([exact_draws(p, 8000, seed=n) for n, p in enumerate(rungs)])
-    for _ in range(3):
-        ladder.sweep(path, stream)
-    assert max(map(distance, ladder.states, rungs)) < LIMIT
+    machine, stream = m.machine_for(name), RandomStream(0)
+    rungs = [tempered_oracle(name, beta).distribution() for beta in (1, 0.5, 0)]
+    sampler = ParallelTempering(m.moments_for(name), 3, n_sweeps=3)
+    state = sampler.init(exact_draws(rungs[0], 1))
+    state.chains["rows"] = torch.stack([exact_draws(p, 8000, seed=n) for n, p in enumerate(rungs)])
+    sampler.step(machine, state, stream)
+    assert max(map(distance, state.chains["rows"], rungs)) < LIMIT
 
-    ladder = Tempering(ladder.samples[:1].repeat(1000, 1), 3)
-    for _ in range(30):
-        ladder.sweep(path, stream)
-    assert max(map(distance, ladder.states, rungs)) < LIMIT
-    assert 0 < ladder.barrier() < 1.9
+    state, sampler.n_sweeps = sampler.init(state.samples[:1].repeat(1000, 1)), 30
+    sampler.step(machine, state, stream)
+    assert max(map(distance, state.chains["rows"], rungs)) < LIMIT
+    assert 0 < refusal_rates(state).sum() < 1.9
+
+
+@pytest.mark.parametrize("name", ["mixed", "slab_wall"])
+def test_the_shared_passes_of_temperatures_agree_with_those_of_any_ladder(name):
+    tempered = TemperedMachine(m.machine_for(name, torch.float64), m.moments_for(name))
+    ladder, v = Temperatures.for_annealing(tempered, 2), m.rows_for(name)
+    shared, plain = (kind.move(ladder, v, 2, 1, RandomStream(0)) for kind in (Temperatures, Ladder))
+    torch.testing.assert_close(shared, plain)
+    replicas, partners = v.view(3, 4, -1), torch.tensor([1, 0, 2])
+    shared, plain = (
+        kind.exchange(ladder, replicas, partners, RandomStream(0))[1]
+        for kind in (Temperatures, Ladder)
+    )
+    torch.testing.assert_close(shared, plain)

@@ -6,12 +6,12 @@ import pytest
 import torch
 
 from rbmkit.machine.build import build
-from rbmkit.sampling.path import Moments
-from rbmkit.training.learner import Learner
+from rbmkit.machine.moments import Moments
 from rbmkit.training.settings import Settings
+from rbmkit.training.trainer import map_leaves
+from rbmkit.training.update import Learner
 from tests.machine import models as m
 from tests.machine.models import both_precisions, models
-from tests.oracles.harmonium import Oracle
 from tests.oracles.statistics import LIMIT
 
 N_ESTIMATES = 40
@@ -23,7 +23,7 @@ def exact_gradient(name, rows, weights):
     """Of the weighted mean log-likelihood of the rows' observed entries."""
     machine = m.machine_for(name, torch.float64)
     raw = {key: p.requires_grad_() for key, p in m.raw_parameters(machine).items()}
-    oracle = Oracle.of(machine.blueprint, raw, machine.radius)
+    oracle = m.oracle_of(machine, raw)
     if rows.isnan().any():
         masses = torch.stack([oracle.log_partition(row) for row in rows])
     else:
@@ -84,7 +84,7 @@ def test_the_sampled_gradient_with_missing_entries(name):
     rows = m.with_gaps(name, rows)
 
     def estimate():
-        return learner.gradient(learner.complete(rows.float().repeat(8, 1), learner.stream))[0]
+        return learner.gradient(rows.float().repeat(8, 1), has_gaps=True)[0]
 
     for _ in range(10):
         estimate()
@@ -111,16 +111,32 @@ def test_contrastive_divergence_loses_its_bias_with_many_steps(name):
 def test_an_update_never_reads_a_value_on_the_host(name, algorithm):
     """Meta tensors have no values, so any synchronisation raises."""
     machine = build(m.CASES[name].blueprint, torch.float32, "meta")
-    machine.radius, empty = m.CASES[name].radius, machine.visible.bias.new_empty
+    machine.radius, empty = m.CASES[name].radius, machine.like.new_empty
     width = machine.visible.size
     moments = Moments(empty(width), empty(width), empty(machine.n_hidden), 10)
     settings = Settings(0.1, 8, 1, algorithm, n_chains=4, sparsity=0.2, weight_decay=0.1)
     learner = Learner(machine, settings, moments)
-    if algorithm == "pt":
-        learner.phase.ladder.n_sweeps = 10_000  # So that the ladder is retuned.
-    batch = empty(8, width)
-    if algorithm == "cd":
-        batch = learner.complete(batch, learner.stream)
-    learner.update(batch, 0.1, empty(8))
-    assert learner.n_updates == 1
-    assert learner.phase.chains.is_meta
+    learner.begin_update(0.1)
+    learner.update(empty(8, width), empty(8), has_gaps=algorithm == "cd")
+    assert learner.chains.is_meta
+
+
+@pytest.mark.parametrize("algorithm", ["pcd", "cd", "pt"])
+@pytest.mark.parametrize(
+    "name", ["bernoulli", "mixed", "drelu", "slab_mixed", "convolutional_wall"]
+)
+def test_an_update_writes_into_the_tensors_that_it_has(name, algorithm):
+    learner = learner_for(name, algorithm=algorithm, n_chains=12, n_temperatures=3, l1=0.1)
+
+    def tensors():
+        found = []
+        map_leaves(found.append, torch.Tensor, learner.state())
+        return found
+
+    before, values = tensors(), [tensor.clone() for tensor in tensors()]
+    learner.begin_update(0.1)
+    learner.update(m.rows_for(name).float())
+    assert [own.data_ptr() for own in tensors()] == [own.data_ptr() for own in before]
+    assert (
+        sum(not torch.equal(*pair) for pair in zip(before, values, strict=True)) > len(before) / 2
+    )

@@ -17,7 +17,7 @@ def faults(weights, visible_bias, hidden_bias, X):
     rows = model._rows(X, model._fitted.machine)
     learner = model._fitted.learner
     learner.moments.variance = rows.moments()[1]
-    learner.phase.chains = next(rows.chunks())
+    learner.sampler_state = learner.sampler.init(next(rows.chunks()))
     found = health.diagnose(learner, rows, None)
     return [re.search("dead examples|dead|saturated|stuck", fault)[0] for fault in found]
 

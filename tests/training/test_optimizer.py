@@ -8,6 +8,7 @@ import torch
 
 from rbmkit import RBM, CardinalityRBM
 from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.moments import Moments
 from rbmkit.training.optimizer import Optimizer
 from rbmkit.training.settings import OPTIMIZERS, Settings
 from tests.machine import models as m
@@ -18,8 +19,10 @@ RATE, DECAY = 0.05, 0.2
 def uncentred(leaves, visible_mean, hidden_mean):
     """The usual parameters of the energy -(v - v̄)'W(h - h̄) - a'v - b'h; the map is linear in W."""
     weights = leaves["hidden.weights"]
+    names = [name for name in leaves if name.startswith("visible") and name.endswith("bias")]
+    shifts = (weights @ hidden_mean).split([len(leaves[name]) for name in names])
     return leaves | {
-        "visible.bias": leaves["visible.bias"] - weights @ hidden_mean,
+        **{name: leaves[name] - shift for name, shift in zip(names, shifts, strict=True)},
         "hidden.bias": leaves["hidden.bias"] - visible_mean @ weights,
     }
 
@@ -28,11 +31,15 @@ def uncentred(leaves, visible_mean, hidden_mean):
 @pytest.mark.parametrize("momentum", [0.0, 0.9])
 @pytest.mark.parametrize("center", [False, True])
 @m.both_precisions
-def test_steps_match_torch(kind, momentum, center, dtype):
-    machine, stream = m.machine_for("mixed", dtype), RandomStream(0)
+@pytest.mark.parametrize("name", ["mixed", "bernoulli"])
+def test_steps_match_torch(name, kind, momentum, center, dtype):
+    machine, stream = m.machine_for(name, dtype), RandomStream(0)
     settings = Settings(RATE, 1, 1, optimizer=kind, momentum=momentum, center=center)
-    means = [stream.uniform(1, size)[0].double() for size in machine.groups[0].weights.shape]
-    optimizer = Optimizer(machine, settings, tuple(mean.to(dtype) for mean in means))
+    means = [stream.uniform(1, size)[0].double() for size in m.first_weights(machine).shape]
+    optimizer = Optimizer(
+        machine, settings, Moments(means[0].to(dtype), None, means[1].to(dtype), 1)
+    )
+    optimizer.clock.set_rate(RATE)
     offsets = [center * mean for mean in means]
     leaves = uncentred(m.raw_parameters(machine), *(-offset for offset in offsets))
     groups = [
@@ -44,14 +51,14 @@ def test_steps_match_torch(kind, momentum, center, dtype):
     else:
         peer = torch.optim.SGD(groups, RATE, momentum, maximize=True, foreach=False)
 
-    for n_updates in range(1, 9):
+    for _ in range(8):
         slopes = {k: stream.normal(1, p.numel()).view_as(p).to(dtype) for k, p in leaves.items()}
         push = stream.normal(1, machine.n_hidden)[0].to(dtype)
         peer.zero_grad()
         objective = sum((p * slopes[k]).sum() for k, p in uncentred(leaves, *offsets).items())
         (objective + leaves["hidden.bias"] @ push.double()).backward()
         peer.step()
-        optimizer.step(slopes, {"hidden.bias": push}, RATE, DECAY, n_updates)
+        optimizer.step(slopes, {"hidden.bias": push}, DECAY)
 
     # Adam's ε is added before the bias correction here and after it in torch.
     for name, expected in uncentred(leaves, *offsets).items():

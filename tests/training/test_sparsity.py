@@ -7,9 +7,9 @@ from sklearn.datasets import load_sample_images
 
 from rbmkit import SpikeSlabRBM
 from rbmkit.data.patches import Whitening, extract_patches, normalise_contrast
-from rbmkit.training.learner import Learner
+from rbmkit.training.penalties import SparsityPenalty
 from rbmkit.training.settings import Settings
-from rbmkit.training.sparsity import SparsityPenalty
+from rbmkit.training.update import Learner
 from tests.machine import models as m
 from tests.oracles.harmonium import Oracle
 
@@ -34,7 +34,7 @@ def test_every_parameter_takes_the_push_on_its_units_logit(name):
         expected = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
         m.assert_near(found[key] - plain[key], expected)
     m.assert_near(activity, logits.sigmoid().mean(0).detach())
-    assert not SparsityPenalty(learner.machine, q).on_biases(learner.settings)
+    assert not SparsityPenalty(learner.machine, learner.moments).on_biases(learner.settings)
 
 
 def test_with_a_free_phi_the_bias_alone_takes_it():
@@ -43,7 +43,7 @@ def test_with_a_free_phi_the_bias_alone_takes_it():
         learner.gradient(rows), learner_for("slab_lambda", None).gradient(rows)
     )
     q = learner.moments.activity
-    pushes = SparsityPenalty(learner.machine, q).on_biases(learner.settings)
+    pushes = SparsityPenalty(learner.machine, learner.moments).on_biases(learner.settings)
     torch.testing.assert_close(pushes, {"hidden.bias": WEIGHT * (TARGET - q)})
 
 

@@ -43,7 +43,7 @@ def fit(
     OUTPUT.checkpoint; OUTPUT itself is written only at the end.
     """
     from rbmkit.cli import files, fit_input, fit_output
-    from rbmkit.training.team import launched
+    from rbmkit.training.process_group import launched
 
     rbm = training.estimator(model, random_state=seed, device=device, verbose=int(not quiet))
     # Under torchrun every rank reads the data, and the first alone speaks and writes.

@@ -2,27 +2,42 @@
 
 import math
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from rbmkit.estimators.arguments import flag, is_auto, number, whole
+from rbmkit.estimators.attributes import as_array
 from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.defaults import Defaults
 from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
-from rbmkit.estimators.inspection import as_array
-from rbmkit.estimators.rbm import BinaryHiddenRBM
+from rbmkit.estimators.rbm import MixedColumnRBM
 from rbmkit.machine.build import Blueprint
 from rbmkit.machine.gates import CountPotential
-from rbmkit.machine.machine import Machine
 
 _SOFT_REACH = 8  # In units of softness: by there ψ has fallen by e^-32.
 
 
+class CardinalityDefaults(Defaults):
+    """Those of an RBM, with a penalty against dead units."""
+
+    def sparsity(self) -> float | None:
+        """Equal use of every unit under ``k``, though a soft limit allows larger counts."""
+        count = self.machine.blueprint["hidden"][0]["count"]
+        share: float = count["k"] * count["n_groups"] / self.machine.n_hidden
+        return share if share < 1 else None
+
+
 @with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
-class CardinalityRBM(BinaryHiddenRBM):
+class CardinalityRBM(MixedColumnRBM):
     """An RBM whose hidden units compete: P(h | v) ∝ ψ(Σh) exp((b + v'W)·h), inferred exactly.
+
+    Examples
+    --------
+    >>> model = CardinalityRBM(100, k=10, random_state=0).fit(X)
+    >>> model.sample_hidden(X).sum(1).max()  # At most 10.
 
     Parameters
     ----------
@@ -38,6 +53,8 @@ class CardinalityRBM(BinaryHiddenRBM):
     visible, center : as for ``RBM``.
     """
 
+    _defaults = CardinalityDefaults
+
     _: KW_ONLY
     k: int | str = "auto"
     min_count: int = 0
@@ -46,7 +63,7 @@ class CardinalityRBM(BinaryHiddenRBM):
     log_potential: Any = None
     fit_potential: bool = False
 
-    def _hidden_blueprint(self) -> dict[str, Blueprint]:
+    def _hidden_blueprint(self) -> list[Blueprint]:
         n_units = whole("n_components", self.n_components)
         n_groups = whole("n_groups", self.n_groups, 1, n_units)
         if n_units % n_groups:
@@ -62,7 +79,8 @@ class CardinalityRBM(BinaryHiddenRBM):
             "min_count": whole("min_count", self.min_count, 0, k),
             "n_groups": n_groups,
         }
-        return {"hidden": {"size": n_units, "count": count | self._potential(given, k, size)}}
+        count |= self._potential(given, k, size)
+        return [{"name": "hidden", "kind": "bernoulli", "size": n_units, "count": count}]
 
     def _given_potential(self) -> Array | None:
         if self.log_potential is None:
@@ -94,20 +112,15 @@ class CardinalityRBM(BinaryHiddenRBM):
             values = given[: k + 1]
         return {"log_potential": values.tolist(), "is_learned": is_learned}
 
-    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
-        count = machine.blueprint["hidden"]["hidden"]["count"]
-        share = count["k"] * count["n_groups"] / machine.n_hidden
-        return share if share < 1 else None
-
     @property
     def k_(self) -> int:
         """The ``k`` in use, with "auto" resolved."""
-        return int(self._fitted.machine.blueprint["hidden"]["hidden"]["count"]["k"])
+        return int(self.machine_.blueprint["hidden"][0]["count"]["k"])
 
     @property
     def log_potential_(self) -> Array:
         """log ψ(c) from c = 0 to the largest allowed count, with -inf where c is forbidden."""
-        gate: Any = self._fitted.machine.groups[0].units.gate
+        gate = cast(Any, self.machine_.layers["hidden"]).gate
         if isinstance(gate, CountPotential):
             return as_array(gate.bounded())
         return np.where(np.arange(gate.k + 1) < gate.min_count, -np.inf, 0.0)

@@ -12,7 +12,7 @@ from typing import Self
 from rbmkit.estimators.persistence import Savable
 from rbmkit.storage.atomic import ENDING_SIGNALS
 from rbmkit.storage.lock import claimed
-from rbmkit.training.team import LostRankError
+from rbmkit.training.process_group import LostRankError
 from rbmkit.training.trainer import Trainer
 
 SECONDS_BETWEEN_SAVES = 60.0
@@ -37,21 +37,21 @@ class Checkpoints:
     """Inside this context, a signal to stop waits for the next ``poll``, which saves and exits.
 
     A second Ctrl-C does not wait. A second run with the same path is refused.
-    Only the leader of the trainer's team writes.
+    Only the leader of the trainer's group writes.
     """
 
     def __init__(
         self, model: Savable, trainer: Trainer, path: str | os.PathLike[str], interval: float
     ) -> None:
         self.model, self.path, self.interval = model, path, interval
-        self.trainer, self.team = trainer, trainer.team
+        self.trainer, self.group = trainer, trainer.group
         self._saved_at, self._saved_epochs = time.monotonic(), -1.0
         self._signal, self._signalled_at = 0, 0.0
         self._cleanup = ExitStack()
         self._n_polls = 0
 
     def __enter__(self) -> Self:
-        self.team.on_leader(lambda: self._cleanup.enter_context(claimed(self.path)))
+        self.group.on_leader(lambda: self._cleanup.enter_context(claimed(self.path)))
         if threading.current_thread() is threading.main_thread():
             for number in (signal.SIGINT, *ENDING_SIGNALS):
                 if signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -62,12 +62,12 @@ class Checkpoints:
         with self._cleanup:
             if error is None:
                 self._save()
-                _obey(*self.team.most(self._signal))
+                _obey(*self.group.most(self._signal))
             elif error is LostRankError and self._has_unsaved_work():
                 self._write()
 
     def _has_unsaved_work(self) -> bool:
-        return self.team.is_leader and self.trainer.epochs_done > self._saved_epochs
+        return self.group.is_leader and self.trainer.epochs_done > self._saved_epochs
 
     def _note(self, number: int, _frame: FrameType | None) -> None:
         if not self._signal:
@@ -78,10 +78,10 @@ class Checkpoints:
     def poll(self) -> None:
         """Call after each update, on every rank."""
         self._n_polls += 1
-        if self.team.size > 1 and self._n_polls % _UPDATES_A_VOTE:
+        if self.group.size > 1 and self._n_polls % _UPDATES_A_VOTE:
             return
         is_due = time.monotonic() - self._saved_at >= self.interval
-        number, is_agreed = self.team.most(self._signal, is_due)
+        number, is_agreed = self.group.most(self._signal, is_due)
         if number or is_agreed:
             self._save()
             _obey(number)
@@ -97,7 +97,7 @@ class Checkpoints:
 
     def _save(self) -> None:
         if self.trainer.is_sound():
-            self.team.on_leader(self._write)
+            self.group.on_leader(self._write)
             self._saved_epochs = self.trainer.epochs_done
         self._saved_at = time.monotonic()
 

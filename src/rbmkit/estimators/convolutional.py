@@ -9,17 +9,27 @@ import numpy as np
 
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
+from rbmkit.estimators import attributes
 from rbmkit.estimators.arguments import whole
-from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators.attributes import as_array, read_only
+from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitted import Array
-from rbmkit.estimators.inspection import as_array
-from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM
+from rbmkit.estimators.fitting import Design
+from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM, SpikeSlabDefaults
 from rbmkit.machine.build import Blueprint
 from rbmkit.machine.machine import Machine
 
 # The eigenvalue bounds would need a decomposition of the unrolled weights at every update.
 _CONSTRAINTS = ("ball", "phi_scalar", "phi_diagonal", "phi_l1")
+
+
+class ConvolutionalDefaults(SpikeSlabDefaults):
+    """Those of the dense model, but sparser."""
+
+    def sparsity(self) -> float | None:
+        """Filters overlap, so that far more units cover each pixel than in a dense model."""
+        return 0.05
 
 
 @with_parameters_of(BaseRBM)
@@ -30,6 +40,11 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     μ, α and b belong to each unit. Images are (n, height, width) or (n, height, width, channels),
     or flat rows if ``image_shape`` is given; samples come back in the same form. Features are
     ordered by row, column and filter, and the global units follow.
+
+    Examples
+    --------
+    >>> model = ConvSpikeSlabRBM(32, filter_size=7, n_global=100).fit(images)
+    >>> pictures = model.sample(16, mean=True)
 
     Parameters
     ----------
@@ -42,15 +57,13 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05.
     """
 
+    _defaults = ConvolutionalDefaults
+
     n_components: int = 64
     _: KW_ONLY
     filter_size: int = 9
     n_global: int = 1000
     image_shape: tuple[int, ...] | None = None
-
-    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
-        """That of a short run, since the targets for long ones were chosen on patches alone."""
-        return super()._automatic_sparsity(machine, 0)
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         X = _with_shape(X)
@@ -67,10 +80,10 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
             "example_shape": list(X.shape[1:]),
         }
         n_filters, n_global = whole("n_components", self.n_components), self.n_global
-        groups = {"filters": {"size": n_filters, "slab": slab, "convolution": convolution}}
+        layers = [{"name": "filters", "size": n_filters, "convolution": convolution} | slab]
         if whole("n_global", n_global, 0):
-            groups["global"] = {"size": int(n_global), "slab": slab}
-        return table, encoding, groups
+            layers.append({"name": "global", "size": int(n_global)} | slab)
+        return Design(table, encoding, layers)
 
     def _checked_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if self.image_shape is None:
@@ -93,12 +106,12 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
 
     @property
     def _convolution(self) -> Blueprint:
-        convolution: Blueprint = self._fitted.machine.blueprint["hidden"]["filters"]["convolution"]
+        convolution: Blueprint = self._fitted.machine.blueprint["hidden"][0]["convolution"]
         return convolution
 
     def _flat(self, X: Any, machine: Machine) -> Any:
         X = _with_shape(X)
-        expected = machine.blueprint["hidden"]["filters"]["convolution"]["image_shape"]
+        expected = machine.blueprint["hidden"][0]["convolution"]["image_shape"]
         if len(X.shape) > 2 and [*X.shape[1:], 1][:3] != expected:
             raise ValueError(
                 f"X has images of shape {tuple(X.shape[1:])}, but the model was fitted on "
@@ -113,25 +126,31 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     def _filters(self, by_filter: Array, power: int) -> Array:
         size, channels = self._convolution["filter_size"], self._convolution["image_shape"][2]
         scale = self._fitted.encoding.scale[:channels] ** power
-        filters: Array = by_filter.T.reshape(-1, size, size, channels) / scale
-        return filters
+        return read_only(by_filter.T.reshape(-1, size, size, channels) / scale)
 
     @property
     def components_(self) -> Array:
         """The shared filters W, of shape (n_components, filter_size, filter_size, channels)."""
-        return self._filters(as_array(self._fitted.machine.groups[0].weights), 1)
+        return self._filters(as_array(self.machine_.edges["filters.weights"].weights), 1)
+
+    @components_.setter
+    def components_(self, value: Any) -> None:
+        filters = attributes.checked("components_", value, self.components_)
+        scaled = filters * self._fitted.encoding.scale[: filters.shape[-1]]
+        with attributes.editing(self._fitted):
+            weights = self.machine_.edges["filters.weights"].weights
+            attributes.write([weights], scaled.reshape(len(scaled), -1).T)
 
     @property
     def phi_(self) -> Array:
         """The shared Φ, shaped like ``components_``."""
-        group = self._fitted.machine.groups[0]
-        return self._filters(as_array(0 * group.weights if group.phi is None else group.phi), 2)
+        return self._filters(self._phi("filters"), 2)
 
     @property
     def global_components_(self) -> Array:
         """The dense units' W, of shape (n_global, height, width, channels)."""
-        dense = super().components_ if len(self._fitted.machine.groups) > 1 else np.empty(0)
-        return dense.reshape(-1, *self._convolution["image_shape"])
+        dense = attributes.components(self._fitted)
+        return read_only(dense.reshape(-1, *self._convolution["image_shape"]))
 
     def topics(self, n_top: int = 10) -> list[list[str]]:
         """Not defined for shared filters: look at ``components_``."""

@@ -1,62 +1,114 @@
 """From an estimator's training arguments to ``Settings``, with "auto" sized to the problem."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 from rbmkit.estimators.arguments import choice, flag, is_auto, number, whole
+from rbmkit.machine.layers.gated import Gated
 from rbmkit.machine.machine import Machine
-from rbmkit.machine.unrolled import has_slabs
 from rbmkit.training.settings import ALGORITHMS, OPTIMIZERS, SCHEDULES, Settings
 
-_WANTED_UPDATES = 10_000
-_MOST_EPOCHS = 500
-_SMALL_MODEL = 20_000  # Weights below which a sweep costs next to nothing.
-_RESTARTS = 3
+USUAL_UPDATES = 10_000
 
 
-def _automatic(arguments: dict[str, Any], machine: Machine, n_rows: float) -> dict[str, Any]:
-    is_small = machine.work_per_row <= _SMALL_MODEL
-    if has_slabs(machine):
-        rate, decay = 1e-3, 0.0
-    else:
-        # Each hidden logit sums over the visible units, and each visible one over the hidden.
-        rate = min(1e-2, 2 / math.sqrt(machine.work_per_row))
-        decay = min(max(2 / n_rows, 1e-4), 1e-2)  # A Gaussian prior fades as rows are added.
-    n_batches = math.ceil(n_rows / whole("batch_size", arguments["batch_size"]))
-    return {
-        "learning_rate": rate * (3 if arguments["optimizer"] == "sgd" else 1),
-        "weight_decay": decay,
-        "n_iter": min(math.ceil(_WANTED_UPDATES / n_batches), _MOST_EPOCHS),
-        "gibbs_steps": 5 if is_small and arguments["algorithm"] == "pcd" and n_rows > 200 else 1,
-    }
+@dataclass
+class Defaults:
+    """What "auto" means. Each method is the rule for the setting of its name, with its reason.
 
+    A model whose rules differ has a subclass beside it. ``given`` holds the estimator's arguments.
+    """
 
-def resolve(arguments: dict[str, Any], machine: Machine, n_rows: float, seed: int) -> Settings:
-    automatic = _automatic(arguments, machine, n_rows)
-    given = arguments | {
-        name: value for name, value in automatic.items() if is_auto(arguments[name])
-    }
-    sparsity, n_iter = given["sparsity"], whole("n_iter", given["n_iter"], 0)
-    n_updates = n_iter * math.ceil(n_rows / given["batch_size"])
-    return Settings(
-        learning_rate=number("learning_rate", given["learning_rate"]),
-        batch_size=whole("batch_size", given["batch_size"]),
-        n_iter=n_iter,
-        algorithm=choice("algorithm", given["algorithm"], ALGORITHMS),
-        gibbs_steps=whole("gibbs_steps", given["gibbs_steps"]),
-        n_chains=whole("n_chains", given["n_chains"]),
-        n_temperatures=whole("n_temperatures", given["n_temperatures"], 2),
-        optimizer=choice("optimizer", given["optimizer"], OPTIMIZERS),
-        momentum=number("momentum", given["momentum"], below=1, allow_zero=True),
-        weight_decay=number("weight_decay", given["weight_decay"], allow_zero=True),
-        schedule=choice("schedule", given["schedule"], SCHEDULES),
-        center=flag("center", given.get("center", False)),
-        sparsity=None if sparsity is None else number("sparsity", sparsity, below=1),
-        sparsity_weight=number("sparsity_weight", given["sparsity_weight"], allow_zero=True),
-        early_stopping=flag("early_stopping", given["early_stopping"]),
-        patience=whole("patience", given["patience"]),
-        seed=seed,
-        # Left to travel further, Φ takes over from Λ and the slabs, and the features get worse.
-        phi_pace=min(1.0, _WANTED_UPDATES / max(1, n_updates)),
-        n_restarts=_RESTARTS * is_auto(arguments["learning_rate"]),
-    )
+    given: dict[str, Any]
+    machine: Machine
+    n_rows: float
+
+    def value(self, name: str) -> Any:
+        """The argument as it was given, or else what its rule chooses."""
+        return getattr(self, name)() if is_auto(self.given[name]) else self.given[name]
+
+    @property
+    def n_batches(self) -> int:
+        return math.ceil(self.n_rows / whole("batch_size", self.given["batch_size"]))
+
+    def learning_rate(self) -> float:
+        """Each hidden input sums over the visible units and each visible one over the hidden."""
+        return min(1e-2, 2 / math.sqrt(self.machine.work_per_row)) * self._sgd_factor
+
+    @property
+    def _sgd_factor(self) -> float:
+        return 3 if self.given["optimizer"] == "sgd" else 1  # Its gradients are not rescaled.
+
+    def weight_decay(self) -> float:
+        """A Gaussian prior fades as rows are added."""
+        return min(max(2 / self.n_rows, 1e-4), 1e-2)
+
+    def n_iter(self) -> int:
+        """What is learned follows the updates, but a few rows need no more than 500 passes."""
+        return min(math.ceil(USUAL_UPDATES / self.n_batches), 500)
+
+    def gibbs_steps(self) -> int:
+        """Below 20,000 weights a sweep costs next to nothing, and more make a better gradient."""
+        is_small = self.machine.work_per_row <= 20_000
+        return 5 if is_small and self.given["algorithm"] == "pcd" and self.n_rows > 200 else 1
+
+    def sparsity(self) -> float | None:
+        """Equal use of every unit where their count is limited, and otherwise no penalty."""
+        layers = self.machine.hidden.values()
+        shares = [own.max_count / own.size if isinstance(own, Gated) else 1 for own in layers]
+        return min(shares) if max(shares) < 1 else None
+
+    # The rest are not arguments.
+
+    def initial_activity(self, sparsity: float | None) -> float:
+        """A wide layer that starts sparse learns faster, if its chains persist."""
+        is_wide = self.machine.n_hidden >= 200 and self.given["algorithm"] != "cd"
+        return sparsity or (0.1 if is_wide else 0.5)
+
+    def phi_rate(self, n_updates: int) -> float:
+        """Only slabs have a Φ."""
+        return 1.0
+
+    def l1_ramp(self, n_updates: int) -> int:
+        """Weights start so small that their gradient is below any useful λ, and would stay at 0."""
+        return max(1, min(n_updates, USUAL_UPDATES) // 2)
+
+    def n_restarts(self) -> int:
+        """A rate that the user gave is never changed."""
+        return 3 if is_auto(self.given["learning_rate"]) else 0
+
+    def settings(self, seed: int) -> Settings:
+        """Every setting, checked."""
+        given, n_iter = self.given, whole("n_iter", self.value("n_iter"), 0)
+        sparsity = self.value("sparsity")
+        if sparsity is not None:
+            sparsity = number("sparsity", sparsity, below=1)
+            if not any(isinstance(layer, Gated) for layer in self.machine.hidden.values()):
+                raise ValueError(
+                    "sparsity needs binary hidden units. For real ones, try l1_squared."
+                )
+        return Settings(
+            learning_rate=number("learning_rate", self.value("learning_rate")),
+            batch_size=whole("batch_size", given["batch_size"]),
+            n_iter=n_iter,
+            algorithm=choice("algorithm", given["algorithm"], ALGORITHMS),
+            gibbs_steps=whole("gibbs_steps", self.value("gibbs_steps")),
+            n_chains=whole("n_chains", given["n_chains"]),
+            n_temperatures=whole("n_temperatures", given["n_temperatures"], 2),
+            optimizer=choice("optimizer", given["optimizer"], OPTIMIZERS),
+            momentum=number("momentum", given["momentum"], below=1, allow_zero=True),
+            weight_decay=number("weight_decay", self.value("weight_decay"), allow_zero=True),
+            l1=number("l1", given["l1"], allow_zero=True),
+            l1_squared=number("l1_squared", given["l1_squared"], allow_zero=True),
+            schedule=choice("schedule", given["schedule"], SCHEDULES),
+            center=flag("center", given.get("center", False)),
+            sparsity=sparsity,
+            sparsity_weight=number("sparsity_weight", given["sparsity_weight"], allow_zero=True),
+            early_stopping=flag("early_stopping", given["early_stopping"]),
+            patience=whole("patience", given["patience"]),
+            seed=seed,
+            initial_activity=self.initial_activity(sparsity),
+            phi_rate=self.phi_rate(n_iter * self.n_batches),
+            l1_ramp=self.l1_ramp(n_iter * self.n_batches),
+            n_restarts=self.n_restarts(),
+        )

@@ -1,71 +1,58 @@
 """From rows to hidden units and back."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
-from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from torch import Tensor
 
-from rbmkit.data.table import as_table
-from rbmkit.estimators.arguments import dtype_name
-from rbmkit.estimators.fitted import Array, Model
-from rbmkit.machine.machine import side_by_side
-from rbmkit.machine.signals import Hidden
+from rbmkit.data.table import Table
+from rbmkit.estimators.fitted import Array, Fitted
+from rbmkit.inference.mean_field import posterior_of
+from rbmkit.machine.edge import LINEAR
+
+# From the hidden units' mean value and activity to features, or back. See ``Expectations``.
+Readout = Callable[[Tensor, Tensor], Tensor]
+Inverse = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-class Features(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Model):  # type: ignore[misc]
-    def transform(self, X: Any) -> Array:
-        """E[h | v], of shape (n_rows, n_components).
+def of_complete_rows(fitted: Fitted, v: Tensor, readout: Readout | None) -> Tensor:
+    """The features, which with no ``readout`` are the activities."""
+    posterior, rng = posterior_of(fitted.machine, fitted.moments), fitted.learner.rng
+    return readout(*posterior.expectations(v, rng)[1:]) if readout else posterior.activity(v, rng)
 
-        A row with missing entries gets an estimate that depends on that row alone.
-        """
-        return self._map(X, self._fitted.machine, self._features_despite_gaps)
 
-    def inverse_transform(self, X: Any) -> Any:
-        """The mean of the visible units given features (n_rows, n_components), as rows of data."""
-        machine, table = self._fitted.machine, as_table(X)
-        if table.n_columns != self._n_features_out:
-            raise ValueError(
-                f"X has {table.n_columns} columns, but inverse_transform takes the "
-                f"{self._n_features_out} that transform gives."
+def of_rows(fitted: Fitted, v: Tensor, readout: Readout | None) -> Tensor:
+    """The same for rows that may have gaps."""
+    gappy = v.sum(1).isnan()
+    if not gappy.any():
+        return of_complete_rows(fitted, v, readout)
+    _, value, activity = fitted.expectations(v[gappy])
+    features = of_complete_rows(fitted, v.nan_to_num(0.0), readout)
+    features[gappy] = (readout(value, activity) if readout else activity).to(features)
+    return features
+
+
+def visible_means(fitted: Fitted, features: Table, inverse: Inverse) -> Array:
+    """E[v | h] at the hidden units that the features stand for."""
+    machine = fitted.machine
+    units, name = np.empty((features.n_rows, machine.visible.size)), machine.visible_name
+    sizes = [layer.size for layer in machine.hidden.values()]
+    for span in features.spans():
+        block = features.take(span)
+        block = np.array(block.toarray() if features.is_sparse else block, np.float64)
+        if np.isnan(block).any():
+            raise ValueError("X has NaN, but inverse_transform needs every feature.")
+        values, activities = (
+            own.split(sizes, 1) for own in inverse(torch.from_numpy(block).to(machine.like))
+        )
+        statistics = {
+            key: {layer.upward_channel: activity, LINEAR: value}
+            for (key, layer), value, activity in zip(
+                machine.hidden.items(), values, activities, strict=True
             )
-        units = np.empty((table.n_rows, machine.visible.size))
-        sizes = [group.size for group in machine.groups]
-        for span in table.spans():
-            block = table.take(span)
-            block = np.array(block.toarray() if table.is_sparse else block, np.float64)
-            if np.isnan(block).any():
-                raise ValueError("X has NaN, but inverse_transform needs every feature.")
-            state = self._hidden_from(torch.from_numpy(block).to(machine.visible.bias))
-            by_group = map(Hidden, state.value.split(sizes, 1), state.activity.split(sizes, 1))
-            units[span] = machine.visible.mean(machine.down(list(by_group))).cpu().numpy()
-        return self._decode(units, snap=False, like=X)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.transformer_tags.preserves_dtype = [dtype_name(self.dtype)]
-        return tags
-
-    @property
-    def _n_features_out(self) -> int:
-        return self._fitted.machine.n_hidden
-
-    def _features_of(self, expected: Hidden) -> Tensor:
-        return expected.activity
-
-    def _hidden_from(self, features: Tensor) -> Hidden:
-        return Hidden(features, features)
-
-    def _features(self, v: Tensor) -> Tensor:
-        machine = self._fitted.machine
-        return side_by_side(machine.activities(machine.up(v)))
-
-    def _features_despite_gaps(self, v: Tensor) -> Tensor:
-        gappy = v.sum(1).isnan()
-        if not gappy.any():
-            return self._features(v)
-        expected = self._fitted.posterior(v[gappy])
-        features = self._features(v.nan_to_num(0.0))
-        features[gappy] = self._features_of(Hidden(expected.value, expected.activity)).to(features)
-        return features
+        }
+        units[span] = machine.visible.activity(machine.send(statistics, [name])[name]).numpy(
+            force=True
+        )
+    return units

@@ -1,7 +1,7 @@
-"""What a fitted estimator holds, and the plumbing that its methods share."""
+"""What a fitted estimator holds, and what is derived from it on demand."""
 
 import itertools
-import warnings
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,27 +9,27 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.base import BaseEstimator
-from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
-from rbmkit.data.table import as_table
-from rbmkit.estimators.arguments import seed_from, torch_device
-from rbmkit.estimators.persistence import Savable
+from rbmkit.estimators.arguments import seed_from
+from rbmkit.inference.clamped import draw_missing, expectations
+from rbmkit.inference.posterior import Expectations
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import LogPartition
-from rbmkit.machine.build import converted
+from rbmkit.machine.build import build
 from rbmkit.machine.machine import Machine
-from rbmkit.sampling.clamped import Posterior, posterior
-from rbmkit.sampling.path import Moments
-from rbmkit.training.learner import Learner
+from rbmkit.machine.moments import Moments
+from rbmkit.storage import format1, format2
+from rbmkit.training.settings import Settings
 from rbmkit.training.trainer import Progress, map_leaves
+from rbmkit.training.update import Learner
 
 Array = NDArray[Any]
 
-_CLAMPED_SWEEPS = 30
+_AVERAGED_SWEEPS = 30
+DRAWING_SWEEPS = 50
 
 
 @dataclass
@@ -39,18 +39,25 @@ class _Detached:
     values: Array
 
 
+def _fingerprint(machine: Machine) -> int:
+    digest = zlib.crc32(repr(machine.radius).encode())
+    for parameter in machine.parameters().values():
+        digest = zlib.crc32(parameter.numpy(force=True).data, digest)
+    return digest
+
+
 @dataclass
 class Fitted:
     encoding: Encoding
     learner: Learner
     progress: Progress = field(default_factory=Progress)
     faults: list[str] = field(default_factory=list)
-    log_partition: LogPartition | None = None
     signature: dict[str, Any] | None = None  # Of the run, while ``fit`` can resume it.
     mean_weight: float = 1.0  # Of every row so far, as the user gave them.
 
     def __post_init__(self) -> None:
-        self._precise: Machine | None = None
+        self._derived: dict[str, Any] = {}
+        self._derived_from: int | None = None
         self._n_draws = itertools.count(1)
 
     @property
@@ -64,42 +71,58 @@ class Fitted:
     @property
     def chains(self) -> Tensor | None:
         """The training chains, or None for a model that was never trained."""
-        return self.learner.phase.chains if self.learner.n_updates else None
+        return self.learner.chains if self.learner.n_updates else None
+
+    @property
+    def derived(self) -> dict[str, Any]:
+        """A store that empties when the parameters change, as anyone with ``machine_`` may do."""
+        if (fingerprint := _fingerprint(self.machine)) != self._derived_from:
+            self._derived, self._derived_from = {}, fingerprint
+        return self._derived
+
+    @property
+    def log_partition(self) -> LogPartition | None:
+        """log Z, if it is known for the present parameters."""
+        return self.derived.get("log_partition") if self._derived else None
+
+    @log_partition.setter
+    def log_partition(self, value: LogPartition | None) -> None:
+        self.derived["log_partition"] = value
 
     @property
     def precise(self) -> Machine:
         """The machine in float64, where rounding cannot make a result depend on its batch."""
-        if self._precise is None:
-            device = self.machine.device
-            self._precise = converted(
-                self.machine, torch.float64, "cpu" if device.type == "mps" else device
-            )
-        return self._precise
+        derived, device = self.derived, self.machine.device
+        if "precise" not in derived:
+            twin = self.machine.to(torch.float64, "cpu" if device.type == "mps" else device)
+            twin.load(twin.parameters())  # Ties are derived again, in the new precision.
+            derived["precise"] = twin
+        machine: Machine = derived["precise"]
+        return machine
 
-    def log_scale(self, v: Tensor) -> Tensor:
-        """How far each row's log-density in the machine's units exceeds that in the user's."""
-        real = slice(
-            self.encoding.n_bernoulli, self.encoding.n_bernoulli + self.encoding.n_gaussian
-        )
-        return (~v[:, real].isnan()).to(v) @ v.new_tensor(np.log(self.encoding.scale[real]))
+    def expectations(
+        self, gappy: Tensor, n_sweeps: int = _AVERAGED_SWEEPS, seed: int = 0
+    ) -> Expectations:
+        """Means given the observed entries of each row, in float64."""
+        machine = self.precise
+        start = self.moments.even_mean(machine)
+        return expectations(machine, gappy.to(machine.like), start, n_sweeps, seed)
 
-    def posterior(self, gappy: Tensor, n_sweeps: int = _CLAMPED_SWEEPS, seed: int = 0) -> Posterior:
-        """Expectations given the observed entries of each row, in float64."""
-        rows, start = (own.to(self.precise.visible.bias) for own in (gappy, self.moments.mean))
-        return posterior(self.precise, rows, start, n_sweeps, seed)
-
-    def filled(self, v: Tensor, n_sweeps: int = _CLAMPED_SWEEPS, seed: int = 0) -> Tensor:
+    def filled(self, v: Tensor, n_sweeps: int = _AVERAGED_SWEEPS, seed: int = 0) -> Tensor:
         """``v`` with each gap at its mean given the rest of its row."""
         gappy = v.isnan().any(1)
         if not gappy.any():
             return v
-        return v.index_put((gappy,), self.posterior(v[gappy], n_sweeps, seed).visible.to(v))
+        return v.index_put((gappy,), self.expectations(v[gappy], n_sweeps, seed).visible.to(v))
 
-    def forget_derived(self) -> None:
-        """Call when the parameters have changed."""
-        self._precise = self.log_partition = None
+    def completed(self, v: Tensor, rng: RandomStream, n_sweeps: int = DRAWING_SWEEPS) -> Tensor:
+        """Rows of the even side: ``v`` with its gaps, and any even hidden units, drawn."""
+        machine = self.machine
+        if not machine.is_deep and not v.isnan().any():
+            return v
+        return draw_missing(machine, v, self.moments.even_mean(machine), n_sweeps, rng)
 
-    def stream(self, random_state: Any) -> RandomStream:
+    def rng(self, random_state: Any) -> RandomStream:
         """With no ``random_state``, each call draws anew, in a sequence fixed by the fit's seed."""
         if random_state is None:
             seed = self.learner.settings.seed + (next(self._n_draws) << 32)
@@ -108,27 +131,36 @@ class Fitted:
         return RandomStream(seed, self.machine.device)
 
     def to_state(self) -> dict[str, Any]:
+        """The tree that a model file holds. Its tensors are the live ones."""
+        progress = format2.to_record(self.progress, format2.PROGRESS)
+        log_z = self.log_partition
         return {
             "encoding": self.encoding.to_state(),
-            "learner": self.learner.to_state(),
-            "progress": dict(vars(self.progress)),
+            "blueprint": self.machine.blueprint,
+            "settings": format2.to_record(self.learner.settings, format2.SETTINGS),
+            "run": self.learner.state(),
+            "progress": progress | {"history": format2.history_columns(self.progress.history)},
             "faults": self.faults,
-            "log_partition": self.log_partition and dict(vars(self.log_partition)),
+            "log_partition": log_z and format2.to_record(log_z, format2.LOG_PARTITION),
             "signature": self.signature,
             "mean_weight": self.mean_weight,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any], device: torch.device) -> "Fitted":
-        return cls(
-            Encoding.from_state(state["encoding"]),
-            Learner.from_state(state["learner"], device),
-            Progress(**state["progress"]),
-            state["faults"],
-            state["log_partition"] and LogPartition(**state["log_partition"]),
-            state["signature"],
-            state["mean_weight"],
+        machine = build(state["blueprint"], state["run"]["moments"]["mean"].dtype, device)
+        settings = Settings(**format2.from_record(state["settings"], format2.SETTINGS))
+        learner = Learner(machine, settings, Moments.blank(machine))
+        learner.restore(state["run"])
+        progress = Progress(**format2.from_record(state["progress"], format2.PROGRESS))
+        progress.history = format2.history_entries(state["progress"]["history"])
+        encoding = Encoding.from_state(state["encoding"])
+        fitted = cls(
+            encoding, learner, progress, state["faults"], state["signature"], state["mean_weight"]
         )
+        if log_z := state["log_partition"]:
+            fitted.log_partition = LogPartition(**format2.from_record(log_z, format2.LOG_PARTITION))
+        return fitted
 
     def detached(self) -> dict[str, Any]:
         """A copy of the state that shares nothing and holds no tensor, for another process."""
@@ -140,89 +172,17 @@ class Fitted:
     @classmethod
     def from_detached(cls, state: dict[str, Any], device: torch.device) -> "Fitted":
         tensors = map_leaves(lambda leaf: torch.tensor(leaf.values), _Detached, state)
-        return cls.from_state(tensors, device)
+        return cls.from_state(format1.upgraded_fit(tensors), device)
 
 
-class Model(Savable, BaseEstimator):  # type: ignore[misc]
-    """An estimator whose whole fitted state is one ``Fitted``."""
-
-    device: Any
-    dtype: Any
-    random_state: Any
-
-    @property
-    def _fitted(self) -> Fitted:
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        fitted: Fitted = self._state
-        return fitted
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_state" in vars(self)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        return tags
-
-    def _fitted_state(self) -> dict[str, Any]:
-        return self._fitted.to_state()
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self._state = Fitted.from_state(state, torch_device(self.device))
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Pickle would cut the machine's views loose from the tensors that they share.
-        state = dict(super().__getstate__())
-        return state | ({"_state": self._fitted.detached()} if "_state" in state else {})
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_state" in state:
-            self._state = Fitted.from_detached(state["_state"], torch_device(self.device))
-
-    def _stream(self, random_state: Any) -> RandomStream:
-        """An unseeded model must not repeat its draws each time that it is loaded or copied."""
-        fitted = self._fitted
-        is_unseeded = random_state is None and self.random_state is None
-        return fitted.stream(seed_from(None) if is_unseeded else random_state)
-
-    def _flat(self, X: Any, machine: Machine) -> Any:
-        """``X`` with one row for each example."""
-        return X
-
-    def _shaped(self, rows: Any) -> Any:
-        """The inverse of ``_flat``."""
-        return rows
-
-    def _rows(self, X: Any, machine: Machine, weights: Any = None) -> Rows:
-        encoding = self._fitted.encoding
-        table = encoding.align(as_table(self._flat(X, machine)), type(self).__name__)
-        return Rows(table, encoding, dtype=machine.dtype, device=machine.device, weights=weights)
-
-    def _map(self, X: Any, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
-        """Apply a function of encoded rows a block at a time, filling one output array."""
-        return self._map_rows(self._rows(X, machine), machine, function)
-
-    @staticmethod
-    def _map_rows(rows: Rows, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
-        start = 0
-        for block in rows.chunks(machine.rows_per_block):
-            result = function(block).cpu().numpy()
-            if start == 0:
-                out = np.empty((len(rows), *result.shape[1:]), result.dtype)
-            out[start : start + len(block)] = result
-            start += len(block)
-        return out
-
-    def _decode(self, units: Any, *, snap: bool, like: Any = None) -> Any:
-        """Rows like the training data, with the index of ``like`` if both are data frames."""
-        rows = self._fitted.encoding.decode(units, snap=snap)
-        if hasattr(rows, "iloc") and hasattr(like, "iloc"):
-            rows.index = like.index
-        return self._shaped(rows)
-
-    @staticmethod
-    def _warn(messages: list[str], category: type[Warning]) -> None:
-        for message in messages:
-            warnings.warn(message, category, stacklevel=3)
+@torch.no_grad()
+def map_rows(rows: Rows, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
+    """Apply a function of encoded rows a block at a time, filling one output array."""
+    start = 0
+    for block in rows.chunks(machine.rows_per_block):
+        result = function(block).cpu().numpy()
+        if start == 0:
+            out = np.empty((len(rows), *result.shape[1:]), result.dtype)
+        out[start : start + len(block)] = result
+        start += len(block)
+    return out

@@ -10,7 +10,8 @@ from scipy import sparse
 from torch import Tensor
 
 from rbmkit.data.patches import CONTRAST_FLOOR, Whitening
-from rbmkit.estimators.features import Features
+from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.features import of_complete_rows
 from rbmkit.kernels.patches import centred_patches
 from rbmkit.kernels.products import matmul
 
@@ -22,7 +23,7 @@ class PatchCoder:
         self._estimator, self._size, self._stride = estimator, size, stride
         mean, matrix = whitening.mean, whitening.matrix
         self._mirror: Tensor | float = 0.0  # A row and that of the negated patch add up to this.
-        is_ours = getattr(type(estimator), "transform", None) is Features.transform
+        is_ours = getattr(type(estimator), "transform", None) is BaseRBM.transform
         self._takes_units = is_ours and estimator._fitted.encoding.n_gaussian == len(mean)
         if self._takes_units:
             encoding = estimator._fitted.encoding
@@ -45,8 +46,8 @@ class PatchCoder:
     def _encode(self, rows: Tensor) -> Tensor:
         estimator = self._estimator
         if self._takes_units:
-            features: Tensor = estimator._features(rows.to(estimator._fitted.machine.visible.bias))
-            return features
+            units = rows.to(estimator.machine_.like)
+            return of_complete_rows(estimator._fitted, units, estimator._readout())
         codes = estimator.transform(rows.numpy())
         dense = codes.toarray() if sparse.issparse(codes) else codes
         return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))

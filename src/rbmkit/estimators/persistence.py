@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 import rbmkit
-from rbmkit.storage import model_file
+from rbmkit.estimators.plain_torch import plain_torch
+from rbmkit.storage import format1, model_file
 
 _GENERATORS = (np.random.RandomState, np.random.Generator, torch.Generator)
 _TORCH_DTYPES = {str(item): item for item in vars(torch).values() if type(item) is torch.dtype}
@@ -19,6 +20,7 @@ _TORCH_DTYPES = {str(item): item for item in vars(torch).values() if type(item) 
 class Savable:
     """Gives a scikit-learn estimator ``save``. Subclasses say what their fitted state is."""
 
+    @plain_torch()
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the estimator to one file, which ``rbmkit.load`` reads back.
 
@@ -34,6 +36,7 @@ class Savable:
         raise NotImplementedError
 
 
+@plain_torch()
 def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") -> Any:
     """Read an estimator that ``save`` wrote. No code in the file is ever run.
 
@@ -47,6 +50,7 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") ->
         ) from error
     state = model_file.read(path)
     try:
+        state = format1.upgraded(state)
         _set_devices(state, _pack(device))
         return from_state(state)
     except (MemoryError, torch.OutOfMemoryError):
@@ -69,11 +73,14 @@ def to_state(estimator: Any) -> dict[str, Any]:
             "Use pickle or joblib for other classes and for subclasses."
         )
     arguments = {key: _pack(value) for key, value in estimator.get_params(deep=False).items()}
+    state = {"class": name, "arguments": arguments, "fitted": None}
+    if output := getattr(estimator, "_sklearn_output_config", {}).get("transform"):
+        state["output"] = output
     try:
         check_is_fitted(estimator)
     except NotFittedError:
-        return {"class": name, "arguments": arguments, "fitted": None}
-    return {"class": name, "arguments": arguments, "fitted": estimator._fitted_state()}
+        return state
+    return state | {"fitted": estimator._fitted_state()}
 
 
 def from_state(state: dict[str, Any]) -> Any:
@@ -82,6 +89,8 @@ def from_state(state: dict[str, Any]) -> Any:
     if estimator_class is None:
         raise ValueError(f"rbmkit has no estimator called {state['class']!r}.")
     estimator = estimator_class(**{key: _unpack(item) for key, item in state["arguments"].items()})
+    if "output" in state:
+        cast(Any, estimator).set_output(transform=state["output"])
     if state["fitted"] is not None:
         estimator._restore(state["fitted"])
     return estimator

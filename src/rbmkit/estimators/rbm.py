@@ -1,87 +1,109 @@
-"""The RBM with independent binary hidden units."""
+"""The RBM with independent hidden units."""
 
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
-import numpy as np
-import torch
-
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import as_table
-from rbmkit.estimators.arguments import seed_from, whole
-from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators import importing
+from rbmkit.estimators.arguments import choice, whole
+from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.docstrings import with_parameters_of
-from rbmkit.estimators.fitted import Fitted
-from rbmkit.kernels.random import RandomStream
+from rbmkit.estimators.fitting import Design
+from rbmkit.estimators.plain_torch import plain_torch
 from rbmkit.machine.build import Blueprint
-from rbmkit.sampling.path import guessed_moments
-from rbmkit.training.learner import Learner
+
+# The layer for each value of ``hidden``.
+_HIDDEN = {"bernoulli": "bernoulli", "gaussian": "unit_gaussian", "relu": "relu", "drelu": "drelu"}
 
 
 @dataclass(eq=False, repr=False)
-class BinaryHiddenRBM(BaseRBM):
-    """An RBM with binary hidden units over any mixture of visible ones."""
+class MixedColumnRBM(BaseRBM):
+    """A model over any mixture of kinds of visible unit."""
 
     _: KW_ONLY
     visible: str | dict[Any, str] = "auto"
     center: bool = True
 
-    def _hidden_blueprint(self) -> dict[str, Blueprint]:
+    def _hidden_blueprint(self) -> list[Blueprint]:
         raise NotImplementedError
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         hidden, table = self._hidden_blueprint(), as_table(X)
-        return table, Encoding.fit(table, self.visible, weights=sample_weight), hidden
+        return Design(table, Encoding.fit(table, self.visible, weights=sample_weight), hidden)
 
 
 @with_parameters_of(BaseRBM)
 @dataclass(eq=False, repr=False)
-class RBM(BinaryHiddenRBM):
-    """A restricted Boltzmann machine: p(v, h) ∝ exp(a·v + b·h + v'Wh - ½ Σ Λv²).
+class RBM(MixedColumnRBM):
+    """A restricted Boltzmann machine: p(v, h) ∝ exp(a·v + b·h + v'Wh - ½ Σ Λv² - Σ U(h)).
+
+    Examples
+    --------
+    >>> model = RBM(64, random_state=0).fit(X)
+    >>> features, rows = model.transform(X), model.sample(10)
 
     Parameters
     ----------
-    n_components : the number N of binary hidden units h.
+    n_components : the number N of hidden units h.
     visible : ``"bernoulli"``, ``"gaussian"`` (with a learned precision Λ), ``"categorical"``, or a
         dict from column to one of these. ``"auto"`` types an array as a whole and a data frame
         column by column.
-    sparsity : a target ρ for each unit's mean activity, which gives the sparse RBM.
+    hidden : ``"bernoulli"`` for h of 0 or 1. The others are real: ``"gaussian"`` has U = h²/2;
+        ``"relu"`` has that for h ≥ 0 alone; ``"drelu"`` learns a width for each sign of h, and a
+        kink at 0.
+    sparsity : a target ρ for each binary unit's mean activity, which gives the sparse RBM.
     center : whether gradients are centred on the visible and hidden means.
     """
 
     _: KW_ONLY
     sparsity: float | str | None = None
+    hidden: str = "bernoulli"
 
-    def _hidden_blueprint(self) -> dict[str, Blueprint]:
-        return {"hidden": {"size": whole("n_components", self.n_components)}}
+    def _hidden_blueprint(self) -> list[Blueprint]:
+        kind = _HIDDEN[choice("hidden", self.hidden, tuple(_HIDDEN))]
+        return [{"name": "hidden", "kind": kind, "size": whole("n_components", self.n_components)}]
 
     @classmethod
+    @plain_torch()
     def from_parameters(
-        cls, components: Any, intercept_visible: Any, intercept_hidden: Any, **options: Any
+        cls,
+        components: Any,
+        intercept_visible: Any,
+        intercept_hidden: Any,
+        *,
+        variance: Any = None,
+        categories: Any = None,
+        **options: Any,
     ) -> Self:
-        """A fitted RBM of binary units from W' (n_hidden, n_visible), a and b.
+        """A fitted RBM from another library's weights, for the energy -a·x - b·h - x'Wh + ....
 
-        ``options`` are constructor arguments, such as ``device``.
+        Parameters
+        ----------
+        components : W' (n_hidden, n_visible). For categorical units it may instead be
+            (n_hidden, n_columns, n_categories), with a to match.
+        intercept_visible, intercept_hidden : a and b.
+        variance : σ² of Gaussian visible units, which add x²/(2σ²) to the energy. By default 1.
+        categories : the number of categories in each column, where they differ. A column then
+            holds the codes 0, 1, and so on.
+        options : constructor arguments. ``visible`` is ``"bernoulli"``, ``"gaussian"``,
+            ``"categorical"``, or ``"spin"`` for values of ±1. ``hidden`` may be ``"spin"`` too:
+            such units become 0 and 1, in a model with the same p(x).
+
+        Returns
+        -------
+        The model.
+
+        Examples
+        --------
+        >>> model = RBM.from_parameters(W.T, a, b, visible="spin", hidden="spin")
         """
-        weights, a, b = (
-            np.asarray(own.detach().cpu() if isinstance(own, torch.Tensor) else own, np.float64)
-            for own in (components, intercept_visible, intercept_hidden)
-        )
-        if weights.ndim != 2 or not weights.size or (b.shape + a.shape) != weights.shape:
-            raise ValueError(
-                "components must have shape (n_hidden, n_visible), intercept_visible (n_visible,) "
-                f"and intercept_hidden (n_hidden,), not {weights.shape}, {a.shape} and {b.shape}."
-            )
-        if not all(np.isfinite(own).all() for own in (weights, a, b)):
-            raise ValueError("components and both intercepts must be finite.")
-        options.setdefault("visible", "bernoulli")
-        model = cls(len(b), **options)
-        encoding = Encoding.binary(len(a))
-        machine = model._build(encoding, model._hidden_blueprint())
-        named = {"hidden.weights": weights.T, "visible.bias": a, "hidden.bias": b}
-        machine.load({name: torch.tensor(value.copy()) for name, value in named.items()})
-        moments = guessed_moments(machine, RandomStream(0, machine.device))
-        seed = seed_from(model.random_state)
-        settings = model._settings(machine, moments.n_rows, seed, is_chunk=False)
-        model._state = Fitted(encoding, Learner(machine, settings, moments))
+        given = importing.Parameters(components, intercept_visible, intercept_hidden)
+        if options.get("hidden") == "spin":
+            given, options["hidden"] = given.with_binary_hidden_units(), "bernoulli"
+        kind = given.visible_kind(options.get("visible", "auto"), variance, categories)
+        options["visible"] = "bernoulli" if kind == "spin" else kind
+        model = cls(given.n_hidden, **options)
+        hidden = model._hidden_blueprint()
+        model._state = importing.fitted_from(model, given, hidden, kind, variance, categories)
         return model

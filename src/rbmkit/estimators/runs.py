@@ -2,23 +2,34 @@
 
 import os
 import zlib
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
+from rbmkit.estimators.arguments import is_auto
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.estimators.persistence import load
 from rbmkit.training.monitor import spread_indices
-from rbmkit.training.team import Team
+from rbmkit.training.process_group import ProcessGroup
+from rbmkit.training.settings import Settings
 
 Signature = dict[str, Any]
 
 _LEAST_SKETCHED_ROWS, _SKETCHED_CELLS = 32, 2**20
 _APPROXIMATE = ("data", "validation data", "radius")  # Sums round differently on other machines.
+
+
+class Checkpoint(NamedTuple):
+    """A saved run: where it was, its detached state, and the kinds that its columns were given."""
+
+    path: str
+    state: dict[str, Any]
+    visible: Any
 
 
 def _sketch(values: Any) -> float:
@@ -58,8 +69,8 @@ def _differences(ours: Signature, theirs: Signature) -> str:
     return ", ".join(name for name in ours if not agree(name))
 
 
-def read_checkpoint(path: str | os.PathLike[str] | None, owner: type) -> dict[str, Any] | None:
-    """The detached state of the run that an ``owner`` left at ``path``, if there is such a file."""
+def read_checkpoint(path: str | os.PathLike[str] | None, owner: type) -> Checkpoint | None:
+    """The run that an ``owner`` left at ``path``, if there is such a file."""
     if path is None or not Path(path).exists():
         return None
     model = load(path)
@@ -69,21 +80,32 @@ def read_checkpoint(path: str | os.PathLike[str] | None, owner: type) -> dict[st
             f"Cannot resume from {path}: it holds a {type(model).__name__} that is not a run of "
             f"{owner.__name__}.fit. Give another file, or start again without resume."
         )
-    return fitted.detached()
+    return Checkpoint(str(path), fitted.detached(), getattr(model, "visible", None))
 
 
-def check_resumable(ours: Signature, saved: Signature, path: object) -> None:
-    if changed := _differences(ours, saved):
+def resumed_encoding(fresh: Encoding, given: dict[str, Any], checkpoint: Checkpoint) -> Encoding:
+    """The run's own encoding if the columns are the same, since a later release may type anew."""
+    saved = Encoding.from_state(checkpoint.state["encoding"])
+    is_alike = (saved.names, saved.n_columns) == (fresh.names, fresh.n_columns)
+    return saved if is_alike and given.get("visible") == checkpoint.visible else fresh
+
+
+def check_resumable(ours: Signature, given: dict[str, Any], checkpoint: Checkpoint) -> None:
+    """Settings that the user left to "auto" stay as the saved run chose them."""
+    defaults = {field.name: field.default for field in fields(Settings)}
+    chosen = {name for name in defaults if name != "seed" and is_auto(given.get(name, "auto"))}
+    asked = {name: value for name, value in ours.items() if name not in chosen}
+    if changed := _differences(asked, defaults | checkpoint.state["signature"]):
         raise ValueError(
-            f"Cannot resume from {path}: that run differs in {changed}. Give the same data and "
-            "arguments, or start again without resume."
+            f"Cannot resume from {checkpoint.path}: that run differs in {changed}. Give the same "
+            "data and arguments, or start again without resume."
         )
 
 
-def check_agreement(ours: Signature, team: Team) -> None:
-    changed = _differences(ours, team.on_leader(lambda: ours))
-    if team.any(changed):
-        cause = f"rank {team.rank} differs from rank 0 in {changed}" if changed else "one differs"
+def check_agreement(ours: Signature, group: ProcessGroup) -> None:
+    changed = _differences(ours, group.on_leader(lambda: ours))
+    if group.any(changed):
+        cause = f"rank {group.rank} differs from rank 0 in {changed}" if changed else "one differs"
         raise ValueError(
             f"Every rank must give fit the same arguments and the whole of the same data, but "
             f"{cause}. Each rank picks its own share of the rows."

@@ -11,26 +11,59 @@ from torch import Tensor
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
 from rbmkit.data.table import as_table
+from rbmkit.estimators import attributes
 from rbmkit.estimators.arguments import choice, flag, is_auto, number, whole
-from rbmkit.estimators.base import BaseRBM, Design
+from rbmkit.estimators.attributes import as_array, read_only
+from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.defaults import USUAL_UPDATES, Defaults
 from rbmkit.estimators.docstrings import with_parameters_of
+from rbmkit.estimators.features import Readout
 from rbmkit.estimators.fitted import Array
-from rbmkit.estimators.inspection import as_array
+from rbmkit.estimators.fitting import Design
 from rbmkit.machine.build import Blueprint
-from rbmkit.machine.constraints import CONSTRAINTS
-from rbmkit.machine.machine import Machine, side_by_side
-from rbmkit.machine.signals import Hidden
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.slab_constraints import CONSTRAINTS
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
+from rbmkit.training.penalties import phi_is_tied
 
-# The activity that gave the best features on validation images, from each number of updates on.
-_ACTIVITY_FROM = {0: 0.05, 20_000: 0.10, 80_000: 0.15}
+SLAB_RATE = 1e-3
 _BALL_MARGIN = 1.25
-_FEATURES = ("spike", "slab", "both")
+_READOUTS: dict[str, Readout | None] = {
+    "spike": None,
+    "slab": lambda slabs, spikes: slabs,
+    "both": lambda slabs, spikes: torch.cat([spikes, slabs], 1),
+}
+
+
+class SpikeSlabDefaults(Defaults):
+    """The rules for filters of unit length on standardised columns."""
+
+    def learning_rate(self) -> float:
+        """The layer itself slows its edges as it grows, so one rate serves every size."""
+        return SLAB_RATE * self._sgd_factor
+
+    def weight_decay(self) -> float:
+        """A filter's length is fixed, so there is nothing to decay."""
+        return 0.0
+
+    def sparsity(self) -> float | None:
+        """On image patches, a tenth is near the best target in short runs and in long ones."""
+        share = super().sparsity()
+        if share is None:
+            return 0.1
+        # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
+        return share / 2 if phi_is_tied(self.machine, "hidden") else share
+
+    def phi_rate(self, n_updates: int) -> float:
+        """Φ may travel as far in any run. Going further, it takes over from Λ and the slabs."""
+        return min(1.0, USUAL_UPDATES / max(1, n_updates))
 
 
 @dataclass(eq=False, repr=False)
 class BaseSpikeSlabRBM(BaseRBM):
     """What the dense and the convolutional model share."""
+
+    _defaults = SpikeSlabDefaults
 
     _: KW_ONLY
     constraint: str = "ball"
@@ -40,22 +73,16 @@ class BaseSpikeSlabRBM(BaseRBM):
     features: str = "spike"
 
     def _slab_blueprint(self, constraints: tuple[str, ...]) -> Blueprint:
-        choice("features", self.features, _FEATURES)
+        self._readout()
         return {
+            "kind": "spike_slab",
             "constraint": choice("constraint", self.constraint, constraints),
             "fit_mu": flag("fit_mu", self.fit_mu),
             "fit_phi": flag("fit_phi", self.fit_phi),
         }
 
-    def _automatic_sparsity(self, machine: Machine, n_updates: int) -> float | None:
-        ceiling = super()._automatic_sparsity(machine, n_updates)
-        if ceiling is None:
-            return _ACTIVITY_FROM[max(least for least in _ACTIVITY_FROM if least <= n_updates)]
-        # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
-        return ceiling / 2 if machine.constraints["hidden"].ties_phi else ceiling
-
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
-        if next(iter(machine.blueprint["hidden"].values()))["slab"]["constraint"] != "ball":
+        if machine.blueprint["hidden"][0]["constraint"] != "ball":
             return
         if not is_auto(self.radius):
             machine.radius = number("radius", self.radius)
@@ -65,26 +92,45 @@ class BaseSpikeSlabRBM(BaseRBM):
         least = machine.radius or math.sqrt(rows.width) + 3
         machine.radius = max(least, _BALL_MARGIN * farthest)
 
-    def _slab_parameter(self, name: str) -> Tensor:
-        return side_by_side([getattr(group.units, name) for group in self._fitted.machine.groups])
+    def _of_slabs(self, name: str) -> list[Tensor]:
+        return [getattr(layer, name) for layer in self.machine_.hidden.values()]
 
     @property
     def mu_(self) -> Array:
         """Each unit's slab mean μ, for standardised columns and filters of unit length."""
-        return as_array(self._slab_parameter("mu"))
+        return read_only(as_array(torch.cat(self._of_slabs("mu"))))
+
+    @mu_.setter
+    def mu_(self, value: Any) -> None:
+        if not self.machine_.blueprint["hidden"][0]["fit_mu"]:
+            raise ValueError("mu_ is fixed at 0, since fit_mu=False.")
+        with attributes.editing(self._fitted):
+            attributes.write(self._of_slabs("mu"), attributes.checked("mu_", value, self.mu_))
 
     @property
     def alpha_(self) -> Array:
         """Each unit's slab precision α, for standardised columns and filters of unit length."""
-        return as_array(self._slab_parameter("log_alpha").exp())
+        return read_only(as_array(torch.cat(self._of_slabs("log_alpha")).exp()))
+
+    @alpha_.setter
+    def alpha_(self, value: Any) -> None:
+        if ((alpha := attributes.checked("alpha_", value, self.alpha_)) <= 0).any():
+            raise ValueError("alpha_ must be above 0.")
+        with attributes.editing(self._fitted):
+            attributes.write(self._of_slabs("log_alpha"), np.log(alpha))
+
+    def _phi(self, layer: str) -> Array:
+        """Φ [inputs of a filter, filters], in standardised units."""
+        edges = self.machine_.edges
+        phi = edges.get(f"{layer}.zeta")
+        return as_array(
+            torch.zeros_like(edges[f"{layer}.weights"].weights) if phi is None else phi.weights
+        )
 
     @property
     def phi_(self) -> Array:
         """Φ', shaped like ``components_``: the precision that each spike adds to each column."""
-        group = self._fitted.machine.groups[-1]
-        phi = torch.zeros_like(group.weights) if group.phi is None else group.phi
-        scaled: Array = as_array(phi).T / self._fitted.encoding.scale**2
-        return scaled
+        return read_only(self._phi("hidden").T / self._fitted.encoding.scale**2)
 
     @property
     def radius_(self) -> float | None:
@@ -95,37 +141,38 @@ class BaseSpikeSlabRBM(BaseRBM):
     def _n_features_out(self) -> int:
         return self._fitted.machine.n_hidden * (2 if self.features == "both" else 1)
 
-    def _features_of(self, expected: Hidden) -> Tensor:
-        if choice("features", self.features, _FEATURES) == "both":
-            return torch.cat([expected.activity, expected.value], 1)
-        return expected.activity if self.features == "spike" else expected.value
+    def _readout(self) -> Readout | None:
+        return _READOUTS[choice("features", self.features, tuple(_READOUTS))]
 
-    def _features(self, v: Tensor) -> Tensor:
-        if self.features == "spike":
-            return super()._features(v)
-        machine = self._fitted.machine
-        values, activities = zip(*machine.expectations(machine.up(v)), strict=True)
-        return self._features_of(Hidden(side_by_side([*values]), side_by_side([*activities])))
-
-    def _hidden_from(self, features: Tensor) -> Hidden:
+    def _hidden_from(self, given: Tensor) -> tuple[Tensor, Tensor]:
         """Spikes alone stand for slabs at μ; slabs alone, for spikes at their usual activity."""
         if self.features == "both":
-            activity, value = features.chunk(2, 1)
-            return Hidden(value, activity)
+            spikes, slabs = given.chunk(2, 1)
+            return slabs, spikes
         if self.features == "slab":
-            return Hidden(features, self._fitted.moments.activity.expand_as(features))
-        return Hidden(features * self._slab_parameter("mu"), features)
+            return given, self._fitted.moments.activity.expand_as(given)
+        return given * torch.cat(self._of_slabs("mu")), given
 
     def visible_distribution(self, spikes: Any) -> tuple[Array, Array]:
-        """The mean (n_columns,) and covariance of the Gaussian p(x | h), with the slabs summed out.
+        """The Gaussian p(x | h), with the slabs summed out and any ball left out.
 
-        ``spikes`` is one 0/1 state h of shape (n_components,). The ball, if any, is left out.
+        Parameters
+        ----------
+        spikes : one 0/1 state h, of shape (n_components,).
+
+        Returns
+        -------
+        Its mean (n_columns,) and its covariance (n_columns, n_columns).
+
+        Examples
+        --------
+        >>> mean, covariance = model.visible_distribution(model.sample_hidden(X)[0])
         """
         machine, encoding = self._fitted.precise, self._fitted.encoding
         h = np.asarray(spikes, np.float64)
         if h.shape != (machine.n_hidden,) or not np.isin(h, (0, 1)).all():
             raise ValueError(f"spikes must be {machine.n_hidden} values, each 0 or 1.")
-        state = machine.visible.bias.new_tensor(h[None])
+        state = machine.like.new_tensor(h[None])
         linear, precision = UnrolledSpikeSlab.of(machine).given_spikes(state)
         root, failed = torch.linalg.cholesky_ex(precision[0])
         if failed:
@@ -147,6 +194,11 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     -Σ (v·W_i) s_i h_i + ½ v'(Λ + Σ Φ_i h_i)v
     + Σ [½ α_i s_i² - α_i μ_i s_i h_i + ½ α_i μ_i² h_i - b_i h_i].
 
+    Examples
+    --------
+    >>> model = SpikeSlabRBM(256, features="both", random_state=0).fit(patches)
+    >>> spikes_then_slabs = model.transform(patches)
+
     Parameters
     ----------
     n_components : the number N of hidden units.
@@ -159,9 +211,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         constraint on Φ still sets the part of Φ that it needs.
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
         ``"both"``, spikes first.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05, or 0.10 in a run of
-        20,000 updates or more, and 0.15 from 80,000. With a limit it is k / N, or half that under
-        a constraint on Φ.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.1. With a limit it is
+        k / N, or half that under a constraint on Φ.
     """
 
     _: KW_ONLY
@@ -169,8 +220,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         n_units = whole("n_components", self.n_components)
-        group: Blueprint = {"size": n_units, "slab": self._slab_blueprint(CONSTRAINTS)}
+        layer = {"name": "hidden", "size": n_units} | self._slab_blueprint(CONSTRAINTS)
         if self.k is not None:
-            group["count"] = {"k": whole("k", self.k, 1, n_units), "min_count": 0, "n_groups": 1}
+            layer["count"] = {"k": whole("k", self.k, 1, n_units), "min_count": 0, "n_groups": 1}
         table = as_table(X)
-        return table, Encoding.fit(table, "gaussian", weights=sample_weight), {"hidden": group}
+        return Design(table, Encoding.fit(table, "gaussian", weights=sample_weight), [layer])

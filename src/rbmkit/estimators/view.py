@@ -7,11 +7,10 @@ from torch import Tensor
 
 from rbmkit.data.cells import Array
 from rbmkit.data.table import Table, as_table
+from rbmkit.estimators.attributes import in_column_order, standardised_weights
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
-from rbmkit.estimators.inspection import as_array
-from rbmkit.machine.machine import side_by_side
-from rbmkit.sampling.path import Path
+from rbmkit.sampling.temperatures import TemperedMachine
 
 
 class ModelView:
@@ -37,10 +36,7 @@ class ModelView:
     @property
     def dense_weights(self) -> Array:
         """W' for standardised columns: in the user's units a nearly constant one would swamp it."""
-        groups = self.model._fitted.machine.groups
-        if self.image_shape is not None and len(groups) == 1:
-            return np.empty((0, len(self.unit_column)))
-        return self.model._in_column_order(as_array(groups[-1].weights).T)
+        return in_column_order(self.model._fitted, standardised_weights(self.model.machine_))
 
     def table(self, X: Any) -> Table:
         """``X`` with flat rows, and its columns in the fitted order."""
@@ -49,17 +45,17 @@ class ModelView:
 
     def activity(self, X: Any, seed: int) -> Array:
         """How likely each hidden unit is to be on, given one draw of any missing cells."""
-        machine, stream = self.model._fitted.machine, self.model._stream(seed)
+        fitted, rng = self.model._fitted, self.model._rng(seed)
 
         def activities(v: Tensor) -> Tensor:
-            return side_by_side(machine.activities(machine.up(self.model._completed(v, stream))))
+            return fitted.learner.posterior.activity(fitted.completed(v, rng)[:, : v.shape[1]], rng)
 
-        return self.model._map(X, machine, activities).astype(np.float64)
+        return self.model._map(X, fitted.machine, activities).astype(np.float64)
 
     def independent_scores(self, X: Any) -> Array:
         """log p(x) in the user's units, if the training data's columns were independent."""
         fitted = self.model._fitted
-        base = Path(fitted.precise, fitted.moments).base
+        base = TemperedMachine(fitted.precise, fitted.moments)
         return self.model._map(
-            X, fitted.precise, lambda v: base.log_marginal(v) - fitted.log_scale(v)
+            X, fitted.precise, lambda v: base.base_log_marginal(v) - fitted.encoding.log_jacobian(v)
         )

@@ -9,6 +9,7 @@ from torch import Tensor
 from rbmkit.kernels.dispatch import is_native
 from rbmkit.kernels.numba.fastmath import f32
 from rbmkit.kernels.numba.jit import helper, prange, scalar, serial, threaded
+from rbmkit.kernels.numba.products import TINY_WORK
 
 # Sums across rows are split into up to this many parts at any thread count, so they round alike.
 _PARTS = 16
@@ -20,13 +21,45 @@ _RUN = 2048
 class Rule(NamedTuple):
     """With g = gradient - decay·θ, the moments are m ← β₁m + (1-β₁)g and s ← β₂s + (1-β₂)g².
 
-    θ then moves by rate·m / (√s + ε), or by rate·m where β₂ is 0, which stands for SGD.
+    With r = ``scale`` times the clock's step size, θ then moves by r·m / (√s + ε), or by r·m
+    where β₂ is 0, which stands for SGD.
     """
 
-    rate: float
+    scale: float
     decay: float
     beta1: float
     beta2: float
+
+
+class Clock:
+    """The step count, the learning rate and the step size that follows, on the device.
+
+    A replayed update reads them there, where a Python number would stay as it was at capture.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.values = torch.zeros(3, dtype=torch.float64, device=device)
+        # The host writes through a NumPy view where there is one, which is ten times as quick.
+        self.host: Any = self.values.numpy() if self.values.is_cpu else self.values
+
+    def set_step(self, n_updates: int) -> None:
+        self.host[0] = n_updates
+
+    def set_rate(self, rate: float) -> None:
+        self.host[1] = rate
+
+    def tick(self, beta1: float, beta2: float) -> None:
+        """Count a step, and correct the rate for moments that started at zero."""
+        clock = self.host
+        clock[0] += 1
+        if beta2 > 0:
+            clock[2] = clock[1] * ((1 - beta2 ** clock[0]) ** 0.5 / (1 - beta1 ** clock[0]))
+        else:  # Classical momentum sums gradients; the kernel averages them.
+            clock[2] = clock[1] / (1 - beta1)
+
+    def applied(self, rule: Rule) -> tuple[float, ...]:
+        """The rule as the CPU kernels take it, with the whole step size first."""
+        return rule.scale * self.host[2], *rule[1:]
 
 
 class Slot:
@@ -129,9 +162,9 @@ def _centred_step(
     _subtract_rows(h_bias, shifts)
 
 
-def _step_portable(slot: Slot, gradient: Tensor, rule: Rule) -> Tensor:
+def _step_portable(slot: Slot, gradient: Tensor, rule: Rule, clock: Clock) -> Tensor:
     g = gradient - rule.decay * slot.parameter
-    change = rule.rate * slot.first.lerp_(g, 1 - rule.beta1)
+    change = rule.scale * clock.values[2] * slot.first.lerp_(g, 1 - rule.beta1)
     slot.second.lerp_(g * g, 1 - rule.beta2)
     if rule.beta2 > 0:
         change /= slot.second.sqrt() + _EPSILON
@@ -153,17 +186,28 @@ def follow(average: Tensor, values: Tensor, share: float) -> None:
         average.lerp_(values, share)
 
 
-def step(slot: Slot, gradient: Tensor, rule: Rule) -> None:
+def weighted_head(rows: Tensor, weights: Tensor) -> Tensor:
+    """The weighted sum of the first ``len(weights)`` rows."""
+    if is_native(rows) and rows.numel() <= TINY_WORK:
+        return torch.from_numpy(weights.numpy().dot(rows.numpy()[: len(weights)]))
+    return weights @ rows[: len(weights)]
+
+
+def step(slot: Slot, gradient: Tensor, rule: Rule, clock: Clock) -> None:
     """Move a parameter up its gradient."""
     if not slot.flat:
-        _step_portable(slot, gradient, rule)
+        _step_portable(slot, gradient, rule, clock)
         return
     values = gradient.numpy().ravel()
-    _step(10 * values.size, *slot.flat, values, tuple(rule))
+    _step(10 * values.size, *slot.flat, values, clock.applied(rule))
 
 
 def centred_step(
-    slot: Slot, gradients: tuple[Tensor, Tensor, Tensor], rule: Rule, centring: Centring
+    slot: Slot,
+    gradients: tuple[Tensor, Tensor, Tensor],
+    rule: Rule,
+    clock: Clock,
+    centring: Centring,
 ) -> None:
     """Move W [D, N] up its centred gradient, and shift both biases to keep the centred ones.
 
@@ -172,11 +216,13 @@ def centred_step(
     if not slot.arrays:
         (of_w, of_a, of_b), (v_offset, h_offset) = gradients, centring.offsets
         centred = of_w - torch.outer(v_offset, of_b) - torch.outer(of_a, h_offset)
-        change = _step_portable(slot, centred, rule)
+        change = _step_portable(slot, centred, rule, clock)
         centring.biases[0].sub_(change @ h_offset)
         centring.biases[1].sub_(v_offset @ change)
         return
     theta = slot.arrays[0]
     shifts = np.zeros((min(_PARTS, theta.size // (4 * _RUN) + 1), theta.shape[1]), np.float32)
     given = [tensor.contiguous().numpy() for tensor in gradients]
-    _centred_step(12 * theta.size, *slot.arrays, *given, tuple(rule), shifts, *centring.arrays)
+    _centred_step(
+        12 * theta.size, *slot.arrays, *given, clock.applied(rule), shifts, *centring.arrays
+    )

@@ -1,6 +1,7 @@
-"""A small binary machine's sweeps and gradient in one call, since calls are most of their cost.
+"""A small binary machine's sweeps in one call, and its gradient in another.
 
-It strings together the rows of the other kernels, and makes the draws that they would.
+Calls are most of their cost. Each strings together the rows of the other kernels, and makes the
+draws that they would.
 """
 
 from typing import Any
@@ -10,13 +11,12 @@ import torch
 from torch import Tensor
 
 from rbmkit.kernels.dispatch import is_native
-from rbmkit.kernels.numba.bernoulli import mean_row, sample_row, weigh
+from rbmkit.kernels.numba.bernoulli import sample_row, weigh
 from rbmkit.kernels.numba.jit import helper, serial
 from rbmkit.kernels.numba.products import MIN_WORK, TINY_WORK
 from rbmkit.kernels.numba.random import next_counters
-from rbmkit.kernels.random import RandomStream
 
-_LEAST_ROWS_A_BLOCK = 16
+MOST_WEIGHTS = TINY_WORK // 16  # Leaves a block of a product at least 16 rows.
 
 
 @helper
@@ -51,61 +51,44 @@ def _add_rows(total: Any, weights: Any, rows: Any) -> None:
 
 
 @serial
-def _contrast(
-    n_sweeps: int, w: Any, a: Any, b: Any, batch: Any, chains: Any, signed: Any, shares: Any,
-    state: Any,
-) -> Any:  # fmt: skip
-    is_aligned = batch.shape[1] == chains.shape[1] == len(a) and len(shares) == len(batch)
-    if not is_aligned or len(signed) != len(batch) + len(chains):
-        raise ValueError("The rows do not fit their weights or the machine.")
+def _sweeps(field: Any, w: Any, a: Any, b: Any, n_sweeps: int, state: Any) -> Any:
+    if field.shape[1] != len(b):
+        raise ValueError("The inputs do not fit the hidden units.")
+    v = _sweep(field, w, a, b, state)
     for _ in range(n_sweeps - 1):
-        chains = _sweep(_product(chains, w), w, a, b, state)
-    v = np.empty((len(signed), len(a)), np.float32)
-    for row in range(len(v)):
-        source = batch[row] if row < len(batch) else chains[row - len(batch)]
-        for i in range(len(a)):
-            v[row, i] = source[i]
-    field = _product(v, w)
-    means, weighted = np.empty_like(field), np.empty_like(field)
-    for row in range(len(v)):
-        mean_row(field[row], b, means[row])
-    of_a, of_b, activity = np.zeros_like(a), np.zeros_like(b), np.zeros_like(b)
-    weigh(means, signed, weighted, of_b)
-    _add_rows(of_a, signed, v)
-    _add_rows(activity, shares, means)
-    block = TINY_WORK // w.size
+        v = _sweep(_product(v, w), w, a, b, state)
+    return v
+
+
+@serial
+def _gradient(v: Any, means: Any, row_weights: Any) -> Any:
+    if not len(v) == len(means) == len(row_weights):
+        raise ValueError("The rows do not fit their weights.")
+    weighted = np.empty_like(means)
+    of_a, of_b = np.zeros(v.shape[1], np.float32), np.zeros(means.shape[1], np.float32)
+    weigh(means, row_weights, weighted, of_b)
+    _add_rows(of_a, row_weights, v)
+    block = TINY_WORK // (len(of_a) * len(of_b))
     of_w = np.dot(v[:block].T, weighted[:block])
     for start in range(block, len(v), block):
         of_w += np.dot(v[start : start + block].T, weighted[start : start + block])
-    return of_w, of_a, of_b, activity, _sweep(field[len(batch) :], w, a, b, state)
+    return of_w, of_a, of_b
 
 
-class SmallBinary:
-    """PCD on up to ``max_rows`` rows of data and chains together.
+def takes(rows: Tensor, weights: Tensor) -> bool:
+    """Whether these are few enough rows, of the right width, for the kernels below."""
+    n_rows, width = rows.shape
+    fits = width == weights.shape[0] and 0 < n_rows * weights.numel() <= MIN_WORK
+    return fits and is_native(rows) and is_native(weights)
 
-    ``parameters`` are the live W, a and b, in that order, under the names that their gradients get.
-    """
 
-    def __init__(self, parameters: dict[str, Tensor]) -> None:
-        self._names, (weights, *_) = list(parameters), parameters.values()
-        suits = is_native(weights) and weights.numel() * _LEAST_ROWS_A_BLOCK <= TINY_WORK
-        self.max_rows = MIN_WORK // weights.numel() if suits else 0
-        self._arrays = [p.numpy() for p in parameters.values() if suits]
+def sweep(field: Tensor, w: Tensor, a: Tensor, b: Tensor, n_sweeps: int, state: Tensor) -> Tensor:
+    """Visible rows after one or more sweeps from those whose hidden input is ``field``."""
+    given = field.contiguous().numpy(), w.numpy(), a.numpy(), b.numpy()
+    return torch.from_numpy(_sweeps(*given, n_sweeps, state.numpy()))
 
-    def contrast(
-        self,
-        batch: Tensor,
-        chains: Tensor,
-        row_weights: tuple[Tensor, Tensor],
-        n_sweeps: int,
-        stream: RandomStream,
-    ) -> tuple[dict[str, Tensor], Tensor, Tensor]:
-        """The gradients of W, a and b, the batch's mean activity, and the chains' next state.
 
-        ``row_weights`` are the signed ones of all rows, and the batch's own for the activity. The
-        gradient sees the chains before the last of their ``n_sweeps`` sweeps.
-        """
-        given = [own.contiguous().numpy() for own in (batch, chains, *row_weights, stream.state)]
-        found = _contrast(n_sweeps, *self._arrays, *given)
-        *gradients, activity, chains = map(torch.from_numpy, found)
-        return dict(zip(self._names, gradients, strict=True)), activity, chains
+def gradient(v: Tensor, means: Tensor, row_weights: Tensor) -> list[Tensor]:
+    """The weighted sums of v h', of v and of h, for rows ``v`` and their hidden ``means``."""
+    found = _gradient(v.contiguous().numpy(), means.numpy(), row_weights.contiguous().numpy())
+    return [torch.from_numpy(array) for array in found]

@@ -1,16 +1,19 @@
 """The exact log partition function, by enumerating whichever side of the machine is cheaper."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from rbmkit.machine.enumeration import count_states, joint_states
+from rbmkit.machine.layer import Layer
+from rbmkit.machine.layers.bernoulli import Bernoulli
+from rbmkit.machine.layers.spike_slab import SpikeSlab
+from rbmkit.machine.layers.stack import parts_of
 from rbmkit.machine.machine import Machine
-from rbmkit.machine.signals import Hidden
+from rbmkit.machine.tensors import total
 from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
 
 # A unit that has no fused kernel costs about this many that do.
@@ -24,96 +27,74 @@ class Enumeration(NamedTuple):
     log_terms: Callable[[Machine], Iterator[Tensor]]
 
 
-def _all_digits(radices: list[int], block: int, device: torch.device) -> Iterator[Tensor]:
-    """Every mixed-radix number as a row of digits. The same tensor is refilled for each block."""
-    n_low = 0
-    while n_low < len(radices) and math.prod(radices[: n_low + 1]) <= block:
-        n_low += 1
-    low = torch.tensor(list(itertools.product(*map(range, radices[:n_low]))), device=device)
-    digits = torch.zeros(len(low), len(radices), device=device)
-    digits[:, :n_low] = low
-    for high in itertools.product(*map(range, radices[n_low:])):
-        digits[:, n_low:] = torch.tensor(high)
-        yield digits
+def _states(
+    machine: Machine, layers: dict[str, Layer], most_rows: int
+) -> Iterator[dict[str, Tensor]]:
+    sizes = [layer.size for layer in layers.values()]
+    for rows in joint_states([*layers.values()], machine.like, max(2, most_rows)):
+        yield dict(zip(layers, rows.split(sizes, 1), strict=True))
 
 
-def _max_count(machine: Machine) -> int:
-    return sum(group.units.gate.max_count(group.size) for group in machine.groups)
+def _over_odd(machine: Machine) -> Iterator[Tensor]:
+    for states in _states(machine, machine.odd, 2**18 // (machine.visible.size + machine.n_hidden)):
+        inputs = machine.down(machine.statistics(states))
+        summed = total(layer.log_partition(inputs[name]) for name, layer in machine.even.items())
+        yield summed - total(machine.odd[name].energy(state) for name, state in states.items())
 
 
-def _n_subsets(machine: Machine) -> int:
-    """The number of hidden states within the count limit, or 2^64 if that is fewer."""
-    counts = range(min(_max_count(machine), 64) + 1)
-    return min(sum(math.comb(machine.n_hidden, count) for count in counts), 2**64)
+def _over_even(machine: Machine) -> Iterator[Tensor]:
+    for x in joint_states([*machine.even.values()], machine.like, machine.rows_per_block):
+        yield -machine.free_energy(x)
 
 
-def _hidden_states(machine: Machine, block: int) -> Iterator[Tensor]:
-    """Every state that the gates allow, among others that they give weight zero."""
-    n_units = machine.n_hidden
-    if _UNFUSED * _n_subsets(machine) >= 2**n_units:
-        yield from (h.to(machine.dtype) for h in _all_digits([2] * n_units, block, machine.device))
-        return
-    for count in range(_max_count(machine) + 1):
-        subsets = itertools.combinations(range(n_units), count)
-        while members := list(itertools.islice(subsets, block)):
-            on = torch.from_numpy(np.array(members, np.int64).reshape(len(members), count))
-            h = machine.visible.bias.new_zeros(len(on), n_units)
-            yield h.scatter_(1, on.to(machine.device), 1.0)
-
-
-def _log_prior(machine: Machine, h: Tensor) -> Tensor:
-    """b·h + log ψ(h)."""
-    parts = h.split([group.size for group in machine.groups], 1)
-    terms: list[Tensor] = [
-        own @ group.units.bias + group.units.gate.log_weight(own)
-        for group, own in zip(machine.groups, parts, strict=True)
-    ]
-    return sum(terms[1:], terms[0])
-
-
-def _over_hidden(machine: Machine) -> Iterator[Tensor]:
-    sizes = [group.size for group in machine.groups]
-    for h in _hidden_states(machine, max(2, 2**18 // (machine.visible.size + machine.n_hidden))):
-        field = machine.down([Hidden(own, own) for own in h.split(sizes, 1)])
-        yield _log_prior(machine, h) + machine.visible.log_partition(field)
+def _spikes(machine: Machine) -> dict[str, Layer]:
+    """The odd layers with their slabs taken off."""
+    layers: dict[str, Layer] = {}
+    for name, slab in cast(dict[str, SpikeSlab], machine.odd).items():
+        spikes = layers[name] = Bernoulli(slab.size, slab.gate)
+        spikes.bias = slab.bias
+    return layers
 
 
 def _over_spikes(machine: Machine) -> Iterator[Tensor]:
-    model, width = UnrolledSpikeSlab.of(machine), machine.visible.size
+    """Given the spikes, the slabs and the visible units are one Gaussian."""
+    model, width, spikes = UnrolledSpikeSlab.of(machine), machine.visible.size, _spikes(machine)
     volume = 0.5 * ((2 * math.pi / model.alpha).log().sum() + width * math.log(2 * math.pi))
-    for h in _hidden_states(machine, max(2, machine.rows_per_block // width)):
-        prior = _log_prior(machine, h)
-        linear, precision = model.given_spikes(h[prior.isfinite()])
+    above = list(machine.even)[1:]
+    for states in _states(machine, spikes, machine.rows_per_block // width):
+        prior = -total(spikes[name].energy(state) for name, state in states.items())
+        sent = {name: {machine.odd[name].upward_channel: state} for name, state in states.items()}
+        for name, inputs in machine.send(sent, above).items():
+            prior = prior + machine.even[name].log_partition(inputs)
+        linear, precision = model.given_spikes(torch.cat([*states.values()], 1)[prior.isfinite()])
         root, failed = torch.linalg.cholesky_ex(precision)
         whitened = torch.linalg.solve_triangular(root, linear[..., None], upper=False)
         gaussian = 0.5 * whitened.square().sum((1, 2)) - root.diagonal(0, 1, 2).log().sum(1)
         yield (prior[prior.isfinite()] + gaussian + volume).masked_fill(failed > 0, math.inf)
 
 
-def _over_visible(machine: Machine) -> Iterator[Tensor]:
-    n_binary, sizes = machine.visible.n_bernoulli, machine.visible.category_sizes
-    for digits in _all_digits([2] * n_binary + list(sizes), machine.rows_per_block, machine.device):
-        categories = digits[:, n_binary:].long().unbind(1)
-        blocks = map(torch.nn.functional.one_hot, categories, sizes)
-        yield -machine.free_energy(torch.cat([digits[:, :n_binary], *blocks], 1).to(machine.dtype))
+def _n_states(layers: dict[str, Layer]) -> float:
+    return count_states([layer.n_states for layer in layers.values()])
 
 
 def cheapest_enumeration(machine: Machine) -> Enumeration | None:
-    """None where a wall leaves no sum in closed form."""
+    """None where no sum has a closed form: under a ball, or with real units on both sides."""
     if machine.radius is not None:
         return None
-    visible, n_hidden = machine.visible, machine.n_hidden
-    n_states = min(_UNFUSED * _n_subsets(machine), 2 ** min(n_hidden, 70))
+    width, n_hidden = machine.visible.size, machine.n_hidden
     if has_slabs(machine):
-        per_state = visible.size**2 * (visible.size + n_hidden) / _UNFUSED + 1000
-        return Enumeration(n_states * per_state, _over_spikes)
-    unfused = visible.size - visible.n_bernoulli
-    per_state = visible.n_bernoulli + _UNFUSED * unfused + n_hidden
-    options = [Enumeration(n_states * per_state, _over_hidden)]
-    if not visible.n_gaussian:
-        n_rows = min(2**visible.n_bernoulli * math.prod(visible.category_sizes), 2**70)
-        options.append(Enumeration(n_rows * _UNFUSED * (n_hidden + visible.size), _over_visible))
-    return min(options, key=lambda option: option.cost)
+        if not all(isinstance(layer, SpikeSlab) for layer in machine.odd.values()):
+            return None
+        per_state = width**2 * (width + n_hidden) / _UNFUSED + 1000
+        return Enumeration(_n_states(_spikes(machine)) * per_state, _over_spikes)
+    parts = [part for part, *_ in parts_of(machine.visible)]
+    per_state = n_hidden + sum(p.size * (1 if type(p) is Bernoulli else _UNFUSED) for p in parts)
+    best = min(
+        Enumeration(_n_states(machine.odd) * per_state, _over_odd),
+        Enumeration(_n_states(machine.even) * _UNFUSED * (n_hidden + width), _over_even),
+        key=lambda option: option.cost,
+    )
+    return best if best.cost < math.inf else None
 
 
 def enumerate_log_partition(machine: Machine, enumeration: Enumeration) -> float:

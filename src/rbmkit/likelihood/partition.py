@@ -10,8 +10,9 @@ from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood import annealing
 from rbmkit.likelihood.exact import cheapest_enumeration, enumerate_log_partition
 from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments
 from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
-from rbmkit.sampling.path import Moments, Path
+from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
 
 QUICK_ENUMERATION = 3e9  # Unit evaluations: a few seconds.
 _HOPELESS_ENUMERATION = 1e14
@@ -56,7 +57,7 @@ class LogPartition:
         if not self.is_proper:
             found.append(
                 "Only the ball is known to keep this density proper, and annealing can miss mass "
-                "piled against its wall. For a likelihood that is sure to be meaningful, fit with "
+                "piled against its edge. For a likelihood that is sure to be meaningful, fit with "
                 'another constraint, such as "mixed".'
             )
         return found
@@ -80,21 +81,25 @@ def _step_counts(machine: Machine, n_chains: int) -> list[int]:
 
 
 def annealed_log_partition(
-    path: Path, chains: Tensor | None, n_chains: int, n_steps: int | None, stream: RandomStream
+    tempered: TemperedMachine,
+    chains: Tensor | None,
+    n_chains: int,
+    n_steps: int | None,
+    rng: RandomStream,
 ) -> LogPartition:
-    machine = path.machine
+    machine = tempered.machine
     can_unroll = machine.visible.size * (machine.visible.size + machine.n_hidden) <= _MOST_UNROLLED
     is_proper = machine.radius is None or (
         can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
     )
     for steps in [n_steps] if n_steps else _step_counts(machine, n_chains):
-        up, start = annealing.forward(path, n_chains, steps, stream)
+        ladder = Temperatures.for_annealing(tempered, steps)
+        up, start = annealing.forward(ladder, n_chains, rng)
         # Training chains may hold modes that annealing never found, so they make the better check.
         if chains is not None:
             start = chains[torch.arange(n_chains, device=chains.device) % len(chains)]
-        for _ in range(steps // 4):
-            start = machine.sweep(start, stream)
-        result = _combine(up, annealing.reverse(path, start, steps, stream), is_proper)
+        start = machine.sweep(start, rng, n_sweeps=steps // 4)
+        result = _combine(up, annealing.reverse(ladder, start, rng), is_proper)
         if result.stderr < _WANTED_STDERR:
             break
     return result
@@ -104,7 +109,7 @@ def log_partition(
     machine: Machine,
     moments: Moments,
     chains: Tensor | None,
-    stream: RandomStream,
+    rng: RandomStream,
     *,
     method: str = "auto",
     n_chains: int = 100,
@@ -117,11 +122,11 @@ def log_partition(
         value = enumerate_log_partition(machine, enumeration)
         return LogPartition(value, 0.0, value, value, "exact")
     if method == "exact":
-        cause = (
-            "the ball has no closed form" if enumeration is None else "there are too many states"
-        )
+        no_sum = "the ball has no closed form" if machine.radius else "neither side can be listed"
+        cause = no_sum if enumeration is None else "there are too many states"
         raise ValueError(f'log Z cannot be computed exactly: {cause}. Use method="ais".')
-    return annealed_log_partition(Path(machine, moments), chains, n_chains, n_steps, stream)
+    tempered = TemperedMachine(machine, moments)
+    return annealed_log_partition(tempered, chains, n_chains, n_steps, rng)
 
 
 def rough_log_partition(machine: Machine, moments: Moments) -> float:
@@ -129,5 +134,5 @@ def rough_log_partition(machine: Machine, moments: Moments) -> float:
     enumeration = cheapest_enumeration(machine)
     if enumeration is not None and enumeration.cost <= QUICK_ENUMERATION / 30:
         return enumerate_log_partition(machine, enumeration)
-    stream = RandomStream(0, machine.device)
-    return annealing.forward(Path(machine, moments), 32, 500, stream)[0].value
+    ladder = Temperatures.for_annealing(TemperedMachine(machine, moments), 500)
+    return annealing.forward(ladder, 32, RandomStream(0, machine.device))[0].value

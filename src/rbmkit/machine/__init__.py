@@ -1,1 +1,1 @@
-"""The harmonium that every model is."""
+"""Layers, the edges between them, and the two-coloured machine that they make."""

@@ -1,172 +1,327 @@
-"""The harmonium E(v, h) = E_visible(v) + Σ_groups [E_hidden(h) - T(v)' W S(h)] + wall(v)."""
+"""The two-coloured machine: summing out, sweeping and the gradient, written once."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from rbmkit.kernels import gaussian
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.constraints import Constraint
-from rbmkit.machine.signals import Field, Hidden, Parameters
-from rbmkit.machine.visible import VisibleLayer
+from rbmkit.machine.constraint import Constraint
+from rbmkit.machine.edge import LINEAR, QUADRATIC, Edge
+from rbmkit.machine.graph import checked_colours
+from rbmkit.machine.layer import Channels, Layer, State
+from rbmkit.machine.tensors import Parameters, map_tensors, side_by_side, total
 
-# A draw is far beyond the wall past both this many radii and this many standard deviations more.
+Signals = dict[str, Channels]  # Inputs or statistics, by the name of their layer.
+
+# A draw is far outside the ball past both this many radii and this many standard deviations more.
 _FAR_RATIO, _FAR_MARGIN = 1.1, 4.0
 
 
-class Machine:
-    """Joins the visible layer to groups of hidden units. Lists hold one entry for each group.
+class _Route(NamedTuple):
+    """An edge as seen from the layer that takes an input through it, on ``channel``."""
 
-    ``blueprint`` is what ``build`` needs to make another like it. ``radius``, where it is set,
-    adds the wall max(0, ‖v‖² - radius²)² to the energy.
+    edge: Edge
+    source: str
+    source_channel: str
+    channel: str
+    is_upward: bool
+    is_sparse: bool
+
+
+class Machine:
+    """The Boltzmann machine E(x) = Σ_layers E_l(x_l) - Σ_edges T_a(x_a)' W T_b(x_b).
+
+    The first layer is visible. It and the layers at an even distance from it are the even side,
+    and the rest are the odd side. Given either side, the layers of the other are independent. In
+    an RBM the even side is just the visible layer. A row ``x`` holds its layers side by side.
+
+    Parameters
+    ----------
+    layers, edges : each by its name. An edge's name is also that of its weights.
+    constraints : rules that ``constrain`` restores.
+    radius : if set, holds the visible units in a ball, by the energy max(0, ‖v‖² - radius²)².
+
+    Examples
+    --------
+    >>> layers = {"visible": Bernoulli(6), "hidden": Bernoulli(4)}
+    >>> machine = Machine(layers, {"weights": Edge("visible", "hidden", torch.zeros(6, 4))})
+    >>> v = machine.sweep(torch.zeros(10, 6), RandomStream(0))
+    >>> machine.free_energy(v).shape
+    torch.Size([10])
     """
 
     def __init__(
         self,
-        visible: VisibleLayer,
-        constraints: dict[str, Constraint],
-        blueprint: dict[str, Any],
-        *,
-        has_visible_bias: bool,
+        layers: dict[str, Layer],
+        edges: dict[str, Edge],
+        constraints: Sequence[Constraint] = (),
+        radius: float | None = None,
     ) -> None:
-        self.visible, self.constraints, self.blueprint = visible, constraints, blueprint
-        self.groups = [constraint.group for constraint in constraints.values()]
-        self.n_hidden = sum(group.size for group in self.groups)
-        self.has_visible_bias = has_visible_bias
-        self.dtype, self.device = visible.bias.dtype, visible.bias.device
-        self.radius: float | None = None
+        self.layers, self.edges, self.constraints = dict(layers), dict(edges), list(constraints)
+        self.radius = radius
+        self.blueprint: dict[str, Any] = {}  # What ``build`` made it from, if it did.
+        is_even = checked_colours(layers, edges)
+        self.even = {name: layer for name, layer in layers.items() if is_even[name]}
+        self.odd = {name: layer for name, layer in layers.items() if not is_even[name]}
+        (self.visible_name, self.visible), *hidden = layers.items()
+        self.hidden = dict(hidden)
+        self.n_hidden = sum(layer.size for layer in self.hidden.values())
+        self.n_even = sum(layer.size for layer in self.even.values())
+        self.is_deep = len(self.even) > 1
+        self._into: dict[str, list[_Route]] = {name: [] for name in layers}
+        for edge in edges.values():
+            (below, above), is_sparse = edge.channels, self._is_sparse(edge)
+            self._into[edge.upper].append(_Route(edge, edge.lower, below, above, True, is_sparse))
+            self._into[edge.lower].append(_Route(edge, edge.upper, above, below, False, is_sparse))
+        self._met = {name: {route.channel for route in into} for name, into in self._into.items()}
+        self._gauged = [
+            edge
+            for edge in edges.values()
+            if edge.channels == (LINEAR, LINEAR) and layers[edge.upper].can_absorb
+        ]
+
+    def _is_sparse(self, edge: Edge) -> bool:
+        return edge.channels[0] != QUADRATIC and self.layers[edge.lower].is_sparse
+
+    @property
+    def like(self) -> Tensor:
+        """A tensor of the machine's dtype, on its device."""
+        return self._into[self.visible_name][0].edge.weights
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """The parameters' floating type."""
+        return self.like.dtype
+
+    @property
+    def device(self) -> torch.device:
+        """Where the parameters live."""
+        return self.like.device
 
     @property
     def work_per_row(self) -> int:
-        """The multiply-adds of one dense upward pass, for sizing budgets."""
-        return sum(group.work_per_row for group in self.groups)
-
-    @property
-    def is_plain(self) -> bool:
-        """Whether it is the classic RBM: independent binary units on both sides, densely joined."""
-        group = self.groups[0]
-        return (
-            self.visible.n_bernoulli == self.visible.size
-            and len(self.groups) == group.coupling.n_positions == 1
-            and group.units.is_binary
-            and group.units.gate.is_independent
-        )
+        """The multiply-adds of one upward pass through W, for sizing budgets."""
+        return sum(edge.work_per_row for edge in self.edges.values() if edge.is_penalised)
 
     @property
     def rows_per_block(self) -> int:
         """How many rows to handle at once so that working memory stays small."""
         return max(1, min(4096, 2**21 // (self.visible.size + self.n_hidden)))
 
-    def parameters(self) -> Parameters:
-        """The raw parameters themselves, by name. Call ``constrain`` after changing them."""
-        named = {f"visible.{name}": p for name, p in self.visible.parameters().items()}
-        if self.has_visible_bias:
-            named["visible.bias"] = self.visible.bias
-        for prefix, constraint in self.constraints.items():
-            named |= {f"{prefix}.{name}": p for name, p in constraint.parameters().items()}
-        return named
+    # Parameters.
 
+    def parameters(self) -> Parameters:
+        """The live parameters by name. Call ``constrain`` after changing them."""
+        named = {
+            f"{name}.{key}": parameter
+            for name, layer in self.layers.items()
+            for key, parameter in layer.parameters().items()
+        }
+        of_edges = {name: edge.parameter for name, edge in self.edges.items()}
+        return named | {name: own for name, own in of_edges.items() if own is not None}
+
+    @torch.no_grad()
     def load(self, parameters: Parameters) -> None:
         """Copy in parameters that already satisfy the constraints."""
-        for name, own in self.parameters().items():
-            own.copy_(parameters[name].reshape(own.shape))
-        for constraint in self.constraints.values():
-            constraint.derive()
+        for name, live in self.parameters().items():
+            live.copy_(parameters[name].reshape(live.shape))
+        for edge in self.edges.values():
+            edge.derive()
 
     def constrain(self) -> None:
-        self.visible.project(self.groups[0].weights, self.groups[0].units.bias)
-        for constraint in self.constraints.values():
+        """Restore every bound, gauge and tie between the parameters."""
+        for layer in self.layers.values():
+            layer.project()
+        for edge in self._gauged:
+            if (shift := self.layers[edge.lower].fix_gauge(edge.weights)) is not None:
+                self.layers[edge.upper].absorb(shift)
+        for constraint in self.constraints:
             constraint.project()
-            constraint.derive()
+        for edge in self.edges.values():
+            edge.derive()
 
-    def up(self, v: Tensor) -> list[Field]:
-        return [group.up(v, self.visible.maybe_sparse) for group in self.groups]
+    def to(
+        self, dtype: torch.dtype | None = None, device: torch.device | str | None = None
+    ) -> Self:
+        """An independent copy, in another precision or on another device if they are given."""
 
-    def down(self, hidden: list[Hidden]) -> Field:
-        field = self.groups[0].down(hidden[0])
-        for group, state in zip(self.groups[1:], hidden[1:], strict=True):
-            field = field.plus(group.down(state))
-        return field
+        def converted(tensor: Tensor) -> Tensor:
+            moved = tensor.detach().to(device, copy=True)
+            return moved.to(dtype) if dtype and moved.is_floating_point() else moved
 
-    def activities(self, fields: list[Field]) -> list[Tensor]:
-        """E[h | v]."""
-        return [group.units.activity(f) for group, f in zip(self.groups, fields, strict=True)]
+        return map_tensors(self, converted)
 
-    def expectations(self, fields: list[Field]) -> list[Hidden]:
-        return [
-            Hidden(group.units.expected_value(field, activity), activity)
-            for group, field, activity in zip(
-                self.groups, fields, self.activities(fields), strict=True
-            )
-        ]
+    # Energies.
 
-    def sample_hidden(self, fields: list[Field], stream: RandomStream) -> list[Hidden]:
-        return [group.units.sample(f, stream) for group, f in zip(self.groups, fields, strict=True)]
+    def split(self, x: Tensor) -> dict[str, Tensor]:
+        """The state of each even layer, from rows that hold them side by side."""
+        if not self.is_deep:
+            return {self.visible_name: x}
+        return dict(
+            zip(self.even, x.split([own.size for own in self.even.values()], 1), strict=True)
+        )
 
-    def hidden_log_partition(self, fields: list[Field]) -> Tensor:
-        terms = [group.units.log_partition(f) for group, f in zip(self.groups, fields, strict=True)]
-        return sum(terms[1:], terms[0])
+    def energy(self, states: dict[str, State]) -> Tensor:
+        """The joint energy of each row, given the state of every layer by name."""
+        x = side_by_side(states[name] for name in self.even)
+        energy = self.even_energy(x)
+        for name, inputs in self.up(x).items():
+            layer, state = self.odd[name], states[name]
+            met = (value * layer.statistic(state, channel) for channel, value in inputs.items())
+            energy = energy + layer.energy(state) - total(product.sum(1) for product in met)
+        return energy
 
-    def visible_energy(self, v: Tensor) -> Tensor:
-        """The terms of the energy that hold no hidden unit, the wall among them."""
-        energy = self.visible.energy(v)
-        return energy if self.radius is None else energy + gaussian.wall_energy(v, self.radius)
+    def even_energy(self, x: Tensor) -> Tensor:
+        """The terms of the energy that hold no odd layer, the ball among them."""
+        energy = total(self.even[name].energy(state) for name, state in self.split(x).items())
+        return energy if self.radius is None else energy + self.ball_energy(x)
 
-    def free_energy(self, v: Tensor) -> Tensor:
-        """F(v) = -log Σ_h exp(-E(v, h))."""
-        return self.visible_energy(v) - self.hidden_log_partition(self.up(v))
+    def ball_energy(self, x: Tensor) -> Tensor:
+        """max(0, ‖v‖² - radius²)², or zero with no ball."""
+        if self.radius is None:
+            return x.new_zeros(len(x))
+        return gaussian.wall_energy(x[:, : self.visible.size], self.radius)
+
+    def odd_log_partition(self, inputs: Signals) -> Tensor:
+        """The log of the sum over the odd side, given ``inputs = up(x)``."""
+        return total(layer.log_partition(inputs[name]) for name, layer in self.odd.items())
+
+    def free_energy(self, x: Tensor) -> Tensor:
+        """F(x) = -log Σ_odd exp(-E). For an RBM, x is v and log p(v) = -F(v) - log Z."""
+        return self.even_energy(x) - self.odd_log_partition(self.up(x))
+
+    # Passes from one side to the other.
+
+    def statistics(self, states: dict[str, State]) -> Signals:
+        """Those statistics of the given layers' states that meet an edge."""
+        return {
+            name: {
+                channel: self.layers[name].statistic(state, channel) for channel in self._met[name]
+            }
+            for name, state in states.items()
+        }
+
+    def send(
+        self, statistics: Signals, targets: Iterable[str], onto: Signals | None = None
+    ) -> Signals:
+        """The inputs that ``targets`` get from the layers in ``statistics``, added to ``onto``."""
+        signals = {}
+        for target in targets:
+            inputs = signals[target] = dict(onto.get(target, ())) if onto else {}
+            for edge, source, source_channel, channel, is_upward, is_sparse in self._into[target]:
+                if source not in statistics:
+                    continue
+                sent, weights = statistics[source][source_channel], edge.matrix()
+                if is_upward:
+                    term = edge.coupling.up(sent, weights, maybe_sparse=is_sparse)
+                else:
+                    term = edge.coupling.down(sent, weights)
+                inputs[channel] = inputs[channel] + term if channel in inputs else term
+        return signals
+
+    def up(self, x: Tensor) -> Signals:
+        """The inputs that the odd layers get from rows ``x`` of the even side."""
+        return self.send(self.statistics(self.split(x)), self.odd)
+
+    def down(self, statistics: Signals) -> Signals:
+        """The inputs that the even layers get from ``statistics`` of the odd side."""
+        return self.send(statistics, self.even)
+
+    def activities(self, inputs: Signals) -> dict[str, Tensor]:
+        """The activity of each layer that has inputs: E[h] for binary units and spikes."""
+        return {name: self.layers[name].activity(own) for name, own in inputs.items()}
+
+    def means(self, inputs: Signals) -> Signals:
+        """The expected statistics of each layer that has inputs."""
+        return {name: self.layers[name].mean(own) for name, own in inputs.items()}
+
+    def sample_odd(self, inputs: Signals, rng: RandomStream) -> Signals:
+        """The statistics of a draw of the odd side."""
+        return self.statistics(
+            {name: own.sample(inputs[name], rng) for name, own in self.odd.items()}
+        )
+
+    def sample_even(self, inputs: Signals, rng: RandomStream) -> Tensor:
+        """Rows drawn from the even side, with any ball left out."""
+        return side_by_side([layer.sample(inputs[name], rng) for name, layer in self.even.items()])
 
     def accept(
-        self, proposal: Tensor, v: Tensor, stream: RandomStream, beta: Tensor | None = None
+        self, proposal: Tensor, x: Tensor, rng: RandomStream, beta: Tensor | None = None
     ) -> Tensor:
-        """The Metropolis step that corrects a draw made without the wall."""
+        """The Metropolis step that corrects a draw made without the ball."""
         if self.radius is None:
             return proposal
-        return gaussian.wall_step(proposal, v, self.radius, stream.counters(v.shape[0]), beta)
+        counters, size = rng.counters(x.shape[0]), self.visible.size
+        if not self.is_deep:
+            return gaussian.wall_step(proposal, x, self.radius, counters, beta)
+        v = gaussian.wall_step(proposal[:, :size], x[:, :size], self.radius, counters, beta)
+        return torch.cat([v, proposal[:, size:]], 1)
 
     def sweep(
         self,
-        v: Tensor,
-        stream: RandomStream,
-        fields: list[Field] | None = None,
+        x: Tensor,
+        rng: RandomStream,
+        inputs: Signals | None = None,
         free: Tensor | None = None,
         *,
+        n_sweeps: int = 1,
         is_learning: bool = False,
     ) -> Tensor:
-        """One Gibbs sweep, of the ``free`` entries if given. ``fields`` is ``up(v)`` if known.
+        """Rows after Gibbs sweeps, of the ``free`` entries if given. ``inputs`` is ``up(x)``.
 
-        A draw far beyond the wall means that p(v | h) has its mass against the wall. The exact
-        step refuses it, so the chain stalls and the gradient never sees that mass, which then
-        grows without bound. With ``is_learning`` the chain goes to the wall instead.
+        A draw far outside the ball means that p(v | h) has its mass against the ball's edge. The
+        exact step refuses it, so the chain stalls and the gradient never sees that mass, which
+        then grows without bound. With ``is_learning`` the chain goes to the edge instead.
         """
-        hidden = self.sample_hidden(fields or self.up(v), stream)
-        proposal = self.visible.sample(self.down(hidden), stream)
-        if is_learning and self.radius is not None:
-            far = max(_FAR_RATIO * self.radius, self.radius + _FAR_MARGIN)
-            gaussian.pull_in(proposal, self.radius, far)
-        return self.accept(proposal if free is None else torch.where(free, proposal, v), v, stream)
+        for _ in range(n_sweeps):
+            proposal = self.sample_even(self.down(self.sample_odd(inputs or self.up(x), rng)), rng)
+            if is_learning and self.radius is not None:
+                far = max(_FAR_RATIO * self.radius, self.radius + _FAR_MARGIN)
+                gaussian.pull_in(self.split(proposal)[self.visible_name], self.radius, far)
+            proposal = proposal if free is None else torch.where(free, proposal, x)
+            x, inputs = self.accept(proposal, x, rng), None
+        return x
 
     def gradient(
-        self, v: Tensor, weights: Tensor, fields: list[Field], activities: list[Tensor]
+        self, x: Tensor, row_weights: Tensor, inputs: Signals, activities: dict[str, Tensor]
     ) -> Parameters:
-        """The gradient of -Σ_n weights_n F(v_n), for weights that sum to zero.
+        """The gradient of -Σ_n w_n F(x_n), given ``up(x)`` and its ``activities``.
 
-        With positive weights on data and negative ones on samples of the model, this is the
-        gradient of the log-likelihood.
+        The weights w sum to zero. With positive ones on data and negative ones on samples of the
+        model, this is the gradient of the log-likelihood.
         """
-        named = {f"visible.{name}": g for name, g in self.visible.gradient(v, weights).items()}
-        if self.has_visible_bias:
-            named["visible.bias"] = weights @ v
-        for (prefix, constraint), field, activity in zip(
-            self.constraints.items(), fields, activities, strict=True
-        ):
-            own = constraint.group.gradient(v, field, activity, weights, self.visible.maybe_sparse)
-            for name, gradient in constraint.pull_back(own).items():
-                named[f"{prefix}.{name}"] = gradient
-        return named
+        gradient, states = {}, self.split(x)
+        for name, state in states.items():
+            for key, slope in self.even[name].energy_gradient(state, row_weights).items():
+                gradient[f"{name}.{key}"] = slope
+        # An edge's gradient is one end's statistics times the other's weighted means.
+        ends = self.statistics(states)
+        for name, layer in self.odd.items():
+            slopes, ends[name] = layer.gradient(inputs[name], activities[name], row_weights)
+            for key, slope in slopes.items():
+                gradient[f"{name}.{key}"] = slope
+        for name, edge in self.edges.items():
+            lower, upper = ends[edge.lower][edge.channels[0]], ends[edge.upper][edge.channels[1]]
+            slope = edge.coupling.gradient(lower, upper, maybe_sparse=self._is_sparse(edge))
+            if edge.parameter is not None:
+                gradient[name] = slope
+            edge.pull_back(slope, gradient)
+        return gradient
 
 
-def side_by_side(by_group: list[Tensor]) -> Tensor:
-    """One tensor for all hidden units from one for each group."""
-    return by_group[0] if len(by_group) == 1 else torch.cat(by_group, -1)
+def rows_of(signals: Signals, index: slice | Tensor) -> Signals:
+    """Some rows of every signal."""
+    return {
+        name: {key: value[index] for key, value in own.items()} for name, own in signals.items()
+    }
+
+
+def stacked(first: Signals, second: Signals) -> Signals:
+    """The rows of one set of signals, then those of the other."""
+    return {
+        name: {key: torch.cat((value, second[name][key])) for key, value in own.items()}
+        for name, own in first.items()
+    }

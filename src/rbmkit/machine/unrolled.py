@@ -6,9 +6,12 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from rbmkit.machine.layers.spike_slab import SpikeSlabHidden
+from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.layers.gaussian import Gaussian
+from rbmkit.machine.layers.spike_slab import SpikeSlab
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.properness import passes_bound
+from rbmkit.machine.slab_constraints import SPIKE
 
 
 @dataclass(frozen=True)
@@ -25,28 +28,30 @@ class UnrolledSpikeSlab:
 
     @classmethod
     def of(cls, machine: Machine) -> "UnrolledSpikeSlab":
-        identity = torch.eye(machine.visible.size, dtype=machine.dtype, device=machine.device)
-        fields = machine.up(identity)
-        phi = [0 * f.linear if f.quadratic is None else -2 * f.quadratic for f in fields]
-        layers = [cast(SpikeSlabHidden, group.units) for group in machine.groups]
+        """The visible layer and the spike-and-slab layers, without any layer above them."""
+        size = machine.visible.size
+        basis = torch.eye(size, machine.n_even, dtype=machine.dtype, device=machine.device)
+        slabs = {n: own for n, own in machine.odd.items() if isinstance(own, SpikeSlab)}
+        inputs, layers = [own for n, own in machine.up(basis).items() if n in slabs], slabs.values()
+        phi = [-2 * own[SPIKE] if SPIKE in own else 0 * own[LINEAR] for own in inputs]
         return cls(
-            weights=torch.cat([field.linear for field in fields], 1),
+            weights=torch.cat([own[LINEAR] for own in inputs], 1),
             phi=torch.cat(phi, 1).abs_(),  # A zero must not be -0.0, since it is divided by.
             alpha=torch.cat([layer.log_alpha.exp() for layer in layers]),
             mu=torch.cat([layer.mu for layer in layers]),
             bias=torch.cat([layer.bias for layer in layers]),
-            precision=cast(Tensor, machine.visible.precision()),
-            k=sum(layer.gate.max_count(len(layer.bias)) for layer in layers),
+            precision=cast(Gaussian, machine.visible).precision(),
+            k=sum(layer.max_count for layer in layers),
         )
 
     def given_spikes(self, h: Tensor) -> tuple[Tensor, Tensor]:
-        """The linear term [rows, D] and precision [rows, D, D] of p(v | h), the wall aside."""
+        """The linear term [rows, D] and precision [rows, D, D] of p(v | h), the ball aside."""
         outer = (self.weights * (h / self.alpha)[:, None, :]) @ self.weights.T
         precision = torch.diag_embed(self.precision + h @ self.phi.T) - outer
         return (h * self.mu) @ self.weights.T, precision
 
     def is_certainly_proper(self) -> bool:
-        """Whether a sufficient test shows every p(v | h) to be proper without a wall.
+        """Whether a sufficient test shows every p(v | h) to be proper without a ball.
 
         Φ_i cancels a share 1 / Σ_j W_ij²/(α_i Φ_ij) of W_i W_i'/α_i. Λ must cover what is left.
         """
@@ -58,4 +63,4 @@ class UnrolledSpikeSlab:
 
 
 def has_slabs(machine: Machine) -> bool:
-    return not machine.groups[0].units.is_binary
+    return any(isinstance(layer, SpikeSlab) for layer in machine.odd.values())

@@ -7,9 +7,12 @@ import torch
 from torch import Tensor
 
 from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments
 from rbmkit.sampling import mixing
-from rbmkit.sampling.path import Path
-from rbmkit.sampling.tempering import Tempering
+from rbmkit.sampling.replica_exchange import ParallelTempering, refusal_rates, retune
+from rbmkit.sampling.sampler import Sampler
+from rbmkit.sampling.temperatures import TemperedMachine
 
 _PILOT_CHAINS = 32  # From each kind of start.
 _TRACE_LENGTH = 32
@@ -27,35 +30,30 @@ class Draw(NamedTuple):
 
 
 class _Chains:
-    """Plain Gibbs chains, or tempered ones on the given ladder."""
+    """Plain Gibbs chains, or tempered ones at the given temperatures."""
 
-    def __init__(self, path: Path, start: Tensor, betas: Tensor | None) -> None:
-        self.path, self.v = path, start
-        self.ladder = None if betas is None else Tempering(start, len(betas))
-        if self.ladder is not None and betas is not None:
-            self.ladder.betas = betas
+    def __init__(
+        self, machine: Machine, moments: Moments, start: Tensor, betas: Tensor | None
+    ) -> None:
+        self.machine, self.n_rungs = machine, 1 if betas is None else len(betas)
+        self.sampler = Sampler() if betas is None else ParallelTempering(moments, len(betas))
+        self.state = self.sampler.init(start)
+        if betas is not None:
+            self.state.shared["betas"].copy_(betas)
 
-    @property
-    def n_rungs(self) -> int:
-        return 1 if self.ladder is None else len(self.ladder.betas)
-
-    def advance(self, n_sweeps: int, stream: RandomStream) -> Tensor:
-        for _ in range(n_sweeps):
-            if self.ladder is None:
-                self.v = self.path.machine.sweep(self.v, stream)
-            else:
-                self.ladder.sweep(self.path, stream)
-                self.v = self.ladder.samples
-        return self.v
+    def advance(self, n_sweeps: int, rng: RandomStream) -> Tensor:
+        self.sampler.n_sweeps = n_sweeps
+        self.sampler.step(self.machine, self.state, rng)
+        return self.state.samples.clone()
 
 
-def _tuned_ladder(path: Path, start: Tensor, stream: RandomStream) -> Tensor:
-    ladder = Tempering(start[:16], _FIRST_RUNGS)
+def _tuned_betas(machine: Machine, moments: Moments, start: Tensor, rng: RandomStream) -> Tensor:
+    state = ParallelTempering(moments, _FIRST_RUNGS).init(start[:16])
     for n_sweeps in (16, 16, 32, 32, 64):
-        for _ in range(n_sweeps):
-            ladder.sweep(path, stream)
-        ladder.retune(min(max(math.ceil(2.5 * float(ladder.barrier())) + 1, 4), _MOST_RUNGS))
-    return ladder.betas
+        ParallelTempering(moments, len(state.shared["betas"]), n_sweeps).step(machine, state, rng)
+        barrier = float(refusal_rates(state).sum())
+        retune(state, min(max(math.ceil(2.5 * barrier) + 1, 4), _MOST_RUNGS))
+    return state.shared["betas"]
 
 
 def _cycled(rows: Tensor, n_rows: int) -> Tensor:
@@ -63,21 +61,20 @@ def _cycled(rows: Tensor, n_rows: int) -> Tensor:
 
 
 def _pilot(
-    path: Path, start: Tensor, betas: Tensor | None, stream: RandomStream
+    machine: Machine, moments: Moments, start: Tensor, betas: Tensor | None, rng: RandomStream
 ) -> tuple[float, int, bool]:
     """Run chains from ``start`` and from noise, doubling their length until they have mixed.
 
     Returns the autocorrelation time, the sweeps that were run, and whether they mixed.
     """
-    machine = path.machine
-    noise = path.draw_base(_PILOT_CHAINS, stream)
-    chains = _Chains(path, torch.cat([_cycled(start, _PILOT_CHAINS), noise]), betas)
-    affordable = _PILOT_WORK / (len(chains.v) * chains.n_rungs * machine.work_per_row)
+    noise = TemperedMachine(machine, moments).draw_base(_PILOT_CHAINS, rng)
+    chains = _Chains(machine, moments, torch.cat([_cycled(start, _PILOT_CHAINS), noise]), betas)
+    affordable = _PILOT_WORK / (2 * _PILOT_CHAINS * chains.n_rungs * machine.work_per_row)
     total = _FIRST_SWEEPS // 2
-    chains.advance(total, stream)
+    chains.advance(total, rng)
     while True:
-        directions, stride = mixing.leading_directions(chains.v), total // _TRACE_LENGTH
-        states = (chains.advance(stride, stream) for _ in range(_TRACE_LENGTH))
+        directions, stride = mixing.leading_directions(chains.state.samples), total // _TRACE_LENGTH
+        states = (chains.advance(stride, rng) for _ in range(_TRACE_LENGTH))
         trace = torch.stack([mixing.summaries(machine, v, directions) for v in states])
         total *= 2
         time = stride * mixing.autocorrelation_time(trace)
@@ -87,26 +84,27 @@ def _pilot(
 
 
 def draw(
-    path: Path,
+    machine: Machine,
+    moments: Moments,
     start: Tensor,
     n_samples: int,
-    stream: RandomStream,
+    rng: RandomStream,
     *,
     tempered: bool,
     n_sweeps: int | None,
 ) -> Draw:
     """Samples from chains begun at the rows ``start``, after ``n_sweeps`` or a measured burn-in."""
-    start = start[stream.uniform(1, len(start))[0].argsort()]
-    betas = _tuned_ladder(path, start, stream) if tempered else None
+    start = start[rng.uniform(1, len(start))[0].argsort()]
+    betas = _tuned_betas(machine, moments, start, rng) if tempered else None
     time, burn_in, has_mixed = math.nan, n_sweeps or 0, True
     if n_sweeps is None:
-        time, total, has_mixed = _pilot(path, start, betas, stream)
+        time, total, has_mixed = _pilot(machine, moments, start, betas, rng)
         # Chains met within the pilot's first half, which may take longer than a few times.
         burn_in = max(math.ceil(5 * time), total // 2) if has_mixed else total // 2
     spacing = burn_in if math.isnan(time) else min(math.ceil(2 * time), burn_in)
-    most_rows = min(_MOST_ROWS_AT_ONCE, path.machine.rows_per_block)
+    most_rows = min(_MOST_ROWS_AT_ONCE, machine.rows_per_block)
     most_chains = max(1, most_rows // (1 if betas is None else len(betas)))
     n_rounds = math.ceil(n_samples / most_chains)
-    chains = _Chains(path, _cycled(start, math.ceil(n_samples / n_rounds)), betas)
-    rounds = [chains.advance(spacing if index else burn_in, stream) for index in range(n_rounds)]
+    chains = _Chains(machine, moments, _cycled(start, math.ceil(n_samples / n_rounds)), betas)
+    rounds = [chains.advance(spacing if index else burn_in, rng) for index in range(n_rounds)]
     return Draw(torch.cat(rounds)[:n_samples], time, burn_in, has_mixed)

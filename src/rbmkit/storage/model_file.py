@@ -15,7 +15,7 @@ from torch import Tensor
 
 from rbmkit.storage.atomic import replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _METADATA_KEY = "rbmkit"
 
 

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Iterator
+from itertools import compress
 
 import torch
 from torch import Tensor
 
 from rbmkit.data.rows import Rows
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.machine import side_by_side
+from rbmkit.machine.layers.gated import Gated
+from rbmkit.machine.moments import hidden_activities
 from rbmkit.machine.unrolled import has_slabs
 from rbmkit.sampling.mixing import persistence
+from rbmkit.sampling.temperatures import TemperedMachine
 from rbmkit.training import monitor
-from rbmkit.training.learner import Learner
+from rbmkit.training.update import Learner
 
 _TOLERATED_SHARE = 0.1
 _MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
 _STUCK_SWEEPS = 50
 _LEAST_VARIETY = 0.1
+_ERASED = 0.03  # A unit with no weight above this is no stronger than at the start.
 _MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
 
 
@@ -57,14 +61,35 @@ def activity_faults(activity: Tensor, target: float | None) -> Iterator[str]:
         )
 
 
+def _binary_unit_faults(learner: Learner, rows: Rows, n_rows: int) -> Iterator[str]:
+    machine = learner.machine
+    is_binary = [isinstance(layer, Gated) for layer in machine.hidden.values()]
+    if any(is_binary):
+        blocks = (
+            hidden_activities(machine, x, machine.activities(machine.up(x)))
+            for x in monitor.probes(learner, rows, n_rows)
+        )
+        activity = torch.cat([torch.cat([*compress(block, is_binary)], 1) for block in blocks])
+        yield from activity_faults(activity, learner.settings.sparsity)
+
+
+def _erased_weights(learner: Learner) -> Iterator[str]:
+    weights = [edge.weights for edge in learner.machine.edges.values() if edge.is_penalised]
+    if learner.settings.l1 and learner.n_updates > learner.settings.l1_ramp:
+        erased = float((torch.cat([own.abs().amax(0) for own in weights]) < _ERASED).float().mean())
+        if erased > 0.5:
+            yield (
+                f"The l1 penalty has erased the weights of {erased:.0%} of the hidden units. Lower "
+                "it, or use l1_squared, which spares weak units."
+            )
+
+
 def _stuck_chains(learner: Learner) -> Iterator[str]:
-    machine, start = learner.machine, learner.phase.chains
+    machine, start = learner.machine, learner.chains
     if learner.settings.algorithm != "pcd" or len(start) < 10:
         return
-    v, stream = start, RandomStream(0, machine.device)
-    for _ in range(_STUCK_SWEEPS):
-        v = machine.sweep(v, stream)
-    correlation = persistence(start, v)
+    end = machine.sweep(start, RandomStream(0, machine.device), n_sweeps=_STUCK_SWEEPS)
+    correlation, v = persistence(start, end), end[:, : machine.visible.size]
     if correlation > 0.9:
         yield (
             f"The training chains are stuck: after {_STUCK_SWEEPS} sweeps they keep a correlation "
@@ -89,15 +114,14 @@ def has_run_away(learner: Learner, rows: Rows) -> bool:
     energy bounds log Z from below.
     """
     machine, moments = learner.machine, learner.moments
-    if has_slabs(machine) or learner.settings.algorithm == "cd":
+    if has_slabs(machine) or machine.is_deep or learner.settings.algorithm == "cd":
         return False
     v = monitor.probe(learner, rows, 100)
-    energies = machine.free_energy(torch.cat((v, learner.phase.chains)))
-    precision = machine.visible.precision()
-    peak = 0.0 if precision is None else 0.5 * (precision[precision > 0] / math.tau).log().sum()
-    at_most = peak + energies.min() - energies[: len(v)].mean()
-    independent = machine.visible.matched(moments.mean, moments.variance, moments.n_rows)
-    baseline = independent.log_marginal(v).mean()
+    energies = machine.free_energy(torch.cat((v, learner.chains)))
+    at_most = machine.visible.log_peak() + energies.min() - energies[: len(v)].mean()
+    if at_most == math.inf:  # Units of a user's own, of which no peak is known.
+        return False
+    baseline = TemperedMachine(machine, moments).base_log_marginal(v).mean()
     return bool(at_most < baseline - 0.25 * baseline.abs() - 10)
 
 
@@ -119,9 +143,8 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
         return []
     machine = learner.machine
     n_rows = max(_MIN_ROWS, min(_MOST_ROWS, _MOST_ACTIVITIES // machine.n_hidden))
-    blocks = monitor.probes(learner, rows, n_rows)
-    activity = torch.cat([side_by_side(machine.activities(machine.up(v))) for v in blocks])
-    faults = [*activity_faults(activity, learner.settings.sparsity), *_stuck_chains(learner)]
+    faults = [*_binary_unit_faults(learner, rows, n_rows), *_stuck_chains(learner)]
+    faults += _erased_weights(learner)
     if has_run_away(learner, rows):
         faults.append(
             "The chains froze, and the model has put nearly all its mass in one mode: it is worse "

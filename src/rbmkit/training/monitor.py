@@ -9,8 +9,9 @@ from rbmkit.data.rows import Rows
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import rough_log_partition
 from rbmkit.likelihood.rows import free_energy
-from rbmkit.machine.machine import side_by_side
-from rbmkit.training.learner import Learner
+from rbmkit.machine.moments import hidden_activities
+from rbmkit.machine.tensors import side_by_side
+from rbmkit.training.update import Learner
 
 _MOST_VALIDATION_ROWS = 2000
 
@@ -24,10 +25,11 @@ def spread_indices(n_rows: int, n_wanted: int) -> Tensor:
 
 
 def probes(learner: Learner, rows: Rows, n_wanted: int) -> Iterator[Tensor]:
-    """Blocks of evenly spaced rows, with any gaps drawn. The learner's own stream is left alone."""
+    """Blocks of evenly spaced rows as the even side. The learner's own stream is left alone."""
     for indices in spread_indices(len(rows), n_wanted).split(learner.machine.rows_per_block):
         v = rows.take(indices)
-        yield learner.complete(v, RandomStream(0, v.device)) if v.isnan().any() else v
+        posterior = learner.gap_posterior if v.isnan().any() else learner.posterior
+        yield posterior.infer(v, RandomStream(0, v.device))
 
 
 def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
@@ -36,12 +38,15 @@ def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
 
 
 def quick_measures(learner: Learner, rows: Rows) -> dict[str, float]:
-    machine, v = learner.machine, probe(learner, rows, 100)
-    expected = machine.expectations(machine.up(v))
-    error = machine.visible.mean(machine.down(expected)) - v
+    machine, x = learner.machine, probe(learner, rows, 100)
+    inputs, name = machine.up(x), machine.visible_name
+    error = (
+        machine.visible.activity(machine.down(machine.means(inputs))[name]) - machine.split(x)[name]
+    )
+    activity = side_by_side(hidden_activities(machine, x, machine.activities(inputs)))
     return {
         "reconstruction_error": float(error.square().mean()),
-        "activity": float(side_by_side([state.activity for state in expected]).mean()),
+        "activity": float(activity.mean()),
     }
 
 

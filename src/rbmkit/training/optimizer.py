@@ -1,95 +1,117 @@
 """Adam and SGD with momentum, with weight decay and centring."""
 
-import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
 
 from rbmkit.kernels import ascent
+from rbmkit.machine.edge import LINEAR, Edge
+from rbmkit.machine.layer import Layer
 from rbmkit.machine.machine import Machine
-from rbmkit.machine.signals import Parameters
+from rbmkit.machine.moments import Moments, linear_mean
+from rbmkit.machine.tensors import Parameters
+from rbmkit.machine.unrolled import has_slabs
 from rbmkit.training.settings import Settings
 
 _BETA2 = 0.999
-# Every active spike adds its Φ to one precision, so Φ must move more slowly than the rest.
-_PHI_RATE = 0.3
-# Adam moves every weight about as far, so in a group of more multiply-adds than this, slabs that
-# all turn one way overshoot together.
-_CROWDED = 200_000
 # To keep a unit sparse, or alive, its one bias must keep up with all its weights, which Adam moves
 # as fast. Persistent chains cannot follow such steps, so only CD takes them.
-_PENALISED_BIAS_RATE = 30.0
+_PUSHED_BIAS_RATE = 30.0
+
+
+class _CentredEnd:
+    """One end of an edge that is centred: its offset, and where its bias's shift is written."""
+
+    def __init__(self, name: str, layer: Layer, mean: Tensor) -> None:
+        self.layer, self.mean, self.offset = layer, mean, linear_mean(layer, mean)
+        self.names = {key: f"{name}.{key}" for key in layer.parameters()}
+        self.is_direct = layer.linear_bias is not None
+        self.shift = (
+            torch.zeros_like(self.offset) if layer.linear_bias is None else layer.linear_bias
+        )
+
+    def gradient(self, gradient: Parameters) -> Tensor:
+        return self.layer.shift_gradient({key: gradient[name] for key, name in self.names.items()})
+
+    def settle(self) -> None:
+        if not self.is_direct:
+            self.layer.absorb(self.shift)
+            self.shift.zero_()
 
 
 class Optimizer:
-    """Moves a machine's parameters up a gradient, in place.
+    """Moves a machine's parameters up a gradient, in place, centred on the live ``moments``.
 
-    ``offsets`` are the live visible and hidden means, about which it centres.
+    ``clock`` holds the step count and the learning rate on the machine's device.
     """
 
-    def __init__(
-        self, machine: Machine, settings: Settings, offsets: tuple[Tensor, Tensor]
-    ) -> None:
-        self.machine, self.is_adam = machine, settings.optimizer == "adam"
-        self.momentum, self._phi_pace = settings.momentum, settings.phi_pace
-        has_binary_units = all(group.units.is_binary for group in machine.groups)
-        hurries = has_binary_units and self.is_adam and settings.algorithm == "cd"
-        self._penalised_rate = _PENALISED_BIAS_RATE if hurries else 1.0
+    def __init__(self, machine: Machine, settings: Settings, moments: Moments) -> None:
+        is_adam = settings.optimizer == "adam"
+        self.betas = settings.momentum, _BETA2 if is_adam else 0.0
+        self.clock = ascent.Clock(machine.device)
+        is_quick = is_adam and settings.algorithm == "cd" and not has_slabs(machine)
+        self._pushed_rate = _PUSHED_BIAS_RATE if is_quick else 1.0
         self.slots = {
             name: ascent.Slot(parameter, torch.zeros_like(parameter), torch.zeros_like(parameter))
             for name, parameter in machine.parameters().items()
         }
-        self._rates = {name: self._relative_rate(name) for name in self.slots}
-        self._bias_of = {f"{group}.weights": f"{group}.bias" for group in machine.constraints}
-        self._centrings = {
-            name: ascent.Centring(offsets, (machine.visible.bias, self.slots[bias].parameter))
-            for name, bias in self._bias_of.items()
-            # Without a linear term in v there is no bias to absorb the offsets.
-            if settings.center and machine.has_visible_bias
+        self._scales = dict.fromkeys(self.slots, 1.0) | {
+            name: machine.layers[e.upper].step_scale(e, is_adam=is_adam, phi_rate=settings.phi_rate)
+            for name, e in machine.edges.items()
         }
+        self._decayed = {name for name, edge in machine.edges.items() if edge.is_penalised}
+        means = moments.by_layer(machine)
+        self._centred = {}
+        for name, edge in machine.edges.items():
+            if settings.center and _can_centre(machine, edge):
+                lower, upper = (
+                    _CentredEnd(end, machine.layers[end], means[end])
+                    for end in (edge.lower, edge.upper)
+                )
+                centring = ascent.Centring((lower.offset, upper.offset), (lower.shift, upper.shift))
+                self._centred[name] = lower, upper, centring
 
-    def _relative_rate(self, name: str) -> float:
-        prefix, role = name.split(".")
-        rate = _PHI_RATE if role == "zeta" else 1.0
-        if role not in ("weights", "zeta"):
-            return rate
-        group = self.machine.constraints[prefix].group
-        pace = self._phi_pace if role == "zeta" else 1.0
-        if not self.is_adam:  # A shared filter's gradient sums over positions.
-            return rate * pace / group.coupling.n_positions
-        room = 1.0 if group.units.is_binary else min(1.0, _CROWDED / group.work_per_row)
-        return rate * (min(room, pace) if role == "zeta" else math.sqrt(room))
+    def follow_mean(self) -> None:
+        """Call when the data's mean has changed."""
+        for lower, *_ in self._centred.values():
+            lower.offset.copy_(linear_mean(lower.layer, lower.mean))
 
     def step(
         self,
         gradient: Parameters,
         penalty: Parameters,
-        rate: float,
         weight_decay: float,
-        n_updates: int,
+        pushed: Collection[str] = (),
     ) -> None:
-        """Take update number ``n_updates`` up ``gradient + penalty``.
+        """Step up ``gradient + penalty``. ``pushed`` names biases under the sparsity penalty.
 
         Centring uses the likelihood's gradient alone.
         """
-        beta1, beta2 = self.momentum, 0.0
-        if self.is_adam:
-            beta2 = _BETA2
-            rate *= math.sqrt(1 - beta2**n_updates) / (1 - beta1**n_updates)
-        else:
-            rate /= 1 - beta1  # Classical momentum sums gradients; the kernel averages them.
+        self.clock.tick(*self.betas)
         for name, slot in self.slots.items():
-            decay = weight_decay if name in self._bias_of else 0.0
-            relative = self._penalised_rate if name in penalty else self._rates[name]
-            rule = ascent.Rule(rate * relative, decay, beta1, beta2)
-            if name in self._centrings:
-                plain = gradient[name], gradient["visible.bias"], gradient[self._bias_of[name]]
-                ascent.centred_step(slot, plain, rule, self._centrings[name])
+            scale = self._pushed_rate if name in pushed else self._scales[name]
+            rule = ascent.Rule(scale, weight_decay if name in self._decayed else 0.0, *self.betas)
+            slope = gradient[name] + penalty[name] if name in penalty else gradient[name]
+            if name in self._centred:
+                lower, upper, centring = self._centred[name]
+                plain = slope, lower.gradient(gradient), upper.gradient(gradient)
+                ascent.centred_step(slot, plain, rule, self.clock, centring)
+                lower.settle()
+                upper.settle()
             else:
-                own = gradient[name] + penalty[name] if name in penalty else gradient[name]
-                ascent.step(slot, own, rule)
+                ascent.step(slot, slope, rule, self.clock)
 
-    def moments(self) -> Parameters:
-        """The optimiser's own tensors, by name."""
-        first = {f"first.{name}": slot.first for name, slot in self.slots.items()}
-        return first | {f"second.{name}": slot.second for name, slot in self.slots.items()}
+    def moments(self) -> dict[str, Parameters]:
+        """The running means of each parameter's gradient and of its square."""
+        return {
+            "first": {name: slot.first for name, slot in self.slots.items()},
+            "second": {name: slot.second for name, slot in self.slots.items()},
+        }
+
+
+def _can_centre(machine: Machine, edge: Edge) -> bool:
+    """Only biases on the edge's own channels can absorb the offsets."""
+    ends = machine.layers[edge.lower], machine.layers[edge.upper]
+    is_dense = edge.coupling.n_positions == 1
+    return is_dense and edge.channels == (LINEAR, LINEAR) and all(end.can_absorb for end in ends)

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 ALGORITHMS = ("pcd", "cd", "pt")
 OPTIMIZERS = ("adam", "sgd")
 SCHEDULES = ("linear", "cosine", "constant")
-_WIDE_LAYER = 200
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field up to ``seed`` is the estimator argument of the same name."""
+    """Each field before ``seed`` is the estimator argument of the same name."""
 
     learning_rate: float
     batch_size: int
@@ -23,6 +22,8 @@ class Settings:
     optimizer: str = "adam"
     momentum: float = 0.9
     weight_decay: float = 0.0
+    l1: float = 0.0
+    l1_squared: float = 0.0
     schedule: str = "linear"
     center: bool = True
     sparsity: float | None = None
@@ -30,13 +31,12 @@ class Settings:
     early_stopping: bool = False
     patience: int = 5
     seed: int = 0
-    phi_pace: float = 1.0  # Slows Φ in a long run.
+    initial_activity: float = 0.5  # The hidden means that a run starts from.
+    phi_rate: float = 1.0  # The most that Φ may move at, as a share of its usual rate.
     n_restarts: int = 0  # How often a run whose chains freeze may start again at a lower rate.
-
-    def initial_activity(self, n_hidden: int) -> float:
-        """The hidden means to start from. A wide layer that starts sparse learns faster."""
-        is_wide = n_hidden >= _WIDE_LAYER and self.algorithm != "cd"
-        return self.sparsity or (0.1 if is_wide else 0.5)
+    l1_ramp: int = 1  # The updates over which the ``l1`` penalty rises from zero.
+    gap_sweeps: int = 5  # Clamped sweeps that draw a batch's gaps.
+    mean_field_passes: int = 10  # In the positive phase of a deep machine.
 
 
 def rate_factor(schedule: str, progress: float) -> float:

@@ -10,10 +10,10 @@ from torch import Tensor
 
 from rbmkit.data.rows import Rows
 from rbmkit.training import health, monitor
-from rbmkit.training.learner import Learner
+from rbmkit.training.process_group import LostRankError, ProcessGroup
 from rbmkit.training.settings import Settings, rate_factor
-from rbmkit.training.share import Part, Whole
-from rbmkit.training.team import LostRankError, Team
+from rbmkit.training.shard import RankShard, Shard
+from rbmkit.training.update import Learner
 
 _UPDATES_A_CHECK = 250
 _DIVERGED = 1e6  # Inputs are standardised, so no sound parameter comes near this.
@@ -44,7 +44,7 @@ def map_leaves(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
 
 
 class Trainer:
-    """Runs a learner over rows, alone or as one of a ``team`` that all have the same rows.
+    """Runs a learner over rows, alone or as one of a ``group`` that all have the same rows.
 
     Each of ``observers`` is called after every update; it may save the state once ``is_sound``.
     ``offset`` gives what to take from each row's log-density to put it in the user's units.
@@ -58,16 +58,16 @@ class Trainer:
         validation: Rows | None = None,
         *,
         offset: monitor.Offset | None = None,
-        team: Team | None = None,
+        group: ProcessGroup | None = None,
     ) -> None:
         self.learner, self.progress = learner, progress
         self.rows, self.validation = rows, validation
-        self.offset, self.team = offset, team or Team()
+        self.offset, self.group = offset, group or ProcessGroup()
         self.observers: list[Callable[[], None]] = []
         self.n_batches = math.ceil(len(rows) / learner.settings.batch_size)
-        is_alone = self.team.size == 1
-        self._share = Whole(learner, rows) if is_alone else Part(learner, rows, self.team)
-        self._share.deal()
+        is_alone = self.group.size == 1
+        self._shard = Shard(learner, rows) if is_alone else RankShard(learner, rows, self.group)
+        self._shard.scatter()
         self._last_good: tuple[dict[str, Any], Progress] | None = None
 
     @property
@@ -114,7 +114,7 @@ class Trainer:
                 if self.validation is not None:
                     self._validate(self.validation)
                 self._notify()
-                if self.team.any(should_stop()):
+                if self.group.any(should_stop()):
                     break
         except LostRankError:
             self._go_back()  # The lost rank took its chains with it.
@@ -137,7 +137,7 @@ class Trainer:
             start = batch * size + min(batch, n_larger)
             rate = learner.settings.learning_rate * factor()
             indices = order[start : start + size + (batch < n_larger)]
-            learner.apply(*self._share.gradient(indices), rate)
+            self._shard.update(indices, rate)
             progress.batch += 1
             is_last = progress.batch == self.n_batches
             is_checked = is_last or learner.n_updates % _UPDATES_A_CHECK == 0
@@ -159,20 +159,26 @@ class Trainer:
     def _start_again_if_frozen(self) -> bool:
         learner = self.learner
         if not (
-            self.settings.n_restarts and self.team.any(health.has_run_away(learner, self.rows))
+            self.settings.n_restarts and self.group.any(health.has_run_away(learner, self.rows))
         ):
             return False
         learner.start_again()
-        self._share.deal()
+        self._shard.scatter()
         vars(self.progress).update(vars(Progress()))
         return True
 
+    def faults(self) -> list[str]:
+        """What is wrong with the model as it stands, each with its remedy."""
+        if self.progress.has_diverged:
+            return [health.divergence(self.learner)]
+        return health.diagnose(self.learner, self.rows, self.validation)
+
     def is_sound(self) -> bool:
         """Make the learner's state whole, and say whether it is fit to keep."""
-        self._share.collect()
-        tensors = [*self.learner.machine.parameters().values(), self.learner.phase.chains]
+        self._shard.gather()
+        tensors = [*self.learner.machine.parameters().values(), self.learner.chains]
         ends = torch.stack([end for tensor in tensors for end in tensor.aminmax()])
-        return not self.team.any(not ends.abs().max() < _DIVERGED)
+        return not self.group.any(not ends.abs().max() < _DIVERGED)
 
     def _snapshot(self) -> dict[str, Any]:
         state: dict[str, Any] = map_leaves(torch.clone, Tensor, self.learner.state())
@@ -180,7 +186,7 @@ class Trainer:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.learner.restore(state)
-        self._share.deal()
+        self._shard.scatter()
 
     def _remember(self) -> None:
         self._last_good = None  # Frees the old copy before the new one is made.
@@ -197,7 +203,7 @@ class Trainer:
         stride = max(1, settings.n_iter // _VALIDATIONS_A_RUN)
         if progress.epoch % stride and progress.epoch < self.n_epochs:
             return
-        progress.history[-1] |= self.team.on_leader(
+        progress.history[-1] |= self.group.on_leader(
             lambda: monitor.likelihoods(self.learner, self.rows, validation, self.offset)
         )
         score = progress.history[-1]["validation_log_likelihood"]

@@ -220,7 +220,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
 
     def _examples(self, rows: Rows, targets: Array, weights: Array) -> Examples:
         fitted = self._first._fitted
-        like = fitted.machine.visible.bias
+        like = fitted.machine.like
         dtype = like.dtype if targets.dtype.kind == "f" else torch.int64
         encoded = like.new_tensor(targets, dtype=dtype)
         return Examples(Inputs(fitted, rows), encoded, like.new_tensor(weights / weights.mean()))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from rbmkit.kernels.products import matmul
+from rbmkit.kernels.torch.spike_slab import drive, slab_mean
 
 
 def parameter(values: Tensor) -> nn.Parameter:
@@ -106,15 +107,12 @@ class SpikeSlab(nn.Module):
         self.gate, self.features = gate, features
 
     def forward(self, v: Tensor) -> Tensor:
-        u, mu = self.filters(v), 0.0 if self.mu is None else self.mu
-        pull = u * (-self.log_alpha).exp()
-        logits = u * (0.5 * pull + mu) + self.bias
-        spikes: Tensor = self.gate(
-            logits if self.phi is None else logits - 0.5 * self.phi(v.square())
-        )
+        u, mu = self.filters(v), torch.zeros_like(self.bias) if self.mu is None else self.mu
+        through_phi = None if self.phi is None else -0.5 * self.phi(v.square())
+        spikes: Tensor = self.gate(drive(u, through_phi, self.log_alpha, mu) + self.bias)
         if self.features == "spike":
             return spikes
-        slabs: Tensor = spikes * (pull + mu)
+        slabs = spikes * slab_mean(u, self.log_alpha, mu)
         return slabs if self.features == "slab" else torch.cat([spikes, slabs], -1)
 
     def extra_repr(self) -> str:

@@ -14,8 +14,9 @@ from rbmkit.data.encoding import Encoding
 from rbmkit.data.table import Table, as_table
 from rbmkit.estimators import arguments
 from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.cardinality import CardinalityRBM
 from rbmkit.estimators.deep_belief.modules import Dense, SpikeSlab, Standardise, parameter
-from rbmkit.estimators.rbm import BinaryHiddenRBM
+from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.spike_slab import SpikeSlabRBM
 from rbmkit.machine.gates import CountLimit, CountPotential, Gate
 from rbmkit.nn import CardinalityMarginals
@@ -40,11 +41,13 @@ def checked(layers: Any, reserved: set[str]) -> Layers:
             raise ValueError(f"The name {name!r} is taken by the network. Rename that layer.")
         if not name or "__" in name or "." in name:
             raise ValueError(f'Rename the layer {name!r}: names need text with no "__" or ".".')
-        if not isinstance(layer, BinaryHiddenRBM | SpikeSlabRBM):
+        if not isinstance(layer, RBM | CardinalityRBM | SpikeSlabRBM):
             raise TypeError(
                 f"Layer {name!r} is a {type(layer).__name__}, but only RBM, CardinalityRBM and "
                 "SpikeSlabRBM can be stacked. Put other steps before the network, in a Pipeline."
             )
+        if getattr(layer, "hidden", "bernoulli") != "bernoulli":
+            raise ValueError(f"Layer {name!r} has real hidden units, which cannot be stacked.")
     for name, layer in layers[1:]:
         visible = getattr(layer, "visible", "gaussian")
         if "categorical" in (visible.values() if isinstance(visible, dict) else [visible]):
@@ -118,15 +121,16 @@ def _activation(gate: Gate) -> nn.Module:
 
 def _expectation(layer: BaseRBM) -> list[nn.Module]:
     """The layer's ``transform`` as a function of its visible units."""
-    (group,) = layer._fitted.machine.groups
-    units: Any = group.units
+    units: Any = layer.machine_.layers["hidden"]
+    weights, phi = (layer.machine_.edges.get(f"hidden.{name}") for name in ("weights", "zeta"))
+    assert weights is not None
     gate = _activation(units.gate)
     if not isinstance(layer, SpikeSlabRBM):
-        return [Dense(group.weights, units.bias), gate]
+        return [Dense(weights.weights, units.bias), gate]
     return [
         SpikeSlab(
-            weights=group.weights,
-            phi=group.phi,
+            weights=weights.weights,
+            phi=None if phi is None else phi.weights,
             log_alpha=units.log_alpha,
             mu=units.mu if units.fit_mu else None,
             bias=units.bias,
@@ -139,7 +143,7 @@ def _expectation(layer: BaseRBM) -> list[nn.Module]:
 def standardisation(layer: BaseRBM) -> list[nn.Module]:
     """What turns the columns ``visible_names_`` into the layer's units: one module, or none."""
     encoding: Encoding = layer._fitted.encoding
-    like = layer._fitted.machine.visible.bias
+    like = layer.machine_.like
     order = np.argsort(np.argsort(encoding.unit_column, kind="stable"))
     if (np.diff(order) == 1).all() and not encoding.shift.any() and (encoding.scale == 1).all():
         return []
@@ -152,7 +156,7 @@ def network(layers: Layers, n_outputs: int) -> nn.Sequential:
     blocks: OrderedDict[str, nn.Module] = OrderedDict()
     width = None
     for name, layer in layers.items():
-        encoding, like = layer._fitted.encoding, layer._fitted.machine.visible.bias
+        encoding, like = layer._fitted.encoding, layer.machine_.like
         if width is not None and (width != encoding.n_columns or not encoding.is_numeric):
             raise ValueError(
                 f"Layer {name!r} was fitted on {encoding.n_columns} columns, but the layer before "

@@ -14,6 +14,11 @@ def drive(u: Tensor, extra: Tensor | None, log_alpha: Tensor, mu: Tensor) -> Ten
     return from_slabs if extra is None else from_slabs + extra
 
 
+def slab_mean(u: Tensor, log_alpha: Tensor, mu: Tensor) -> Tensor:
+    """E[s | v, h = 1] = u/α + μ."""
+    return u / log_alpha.exp() + mu
+
+
 def independent_mean(
     u: Tensor, extra: Tensor | None, log_alpha: Tensor, mu: Tensor, bias: Tensor
 ) -> Tensor:

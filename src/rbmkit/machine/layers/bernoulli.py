@@ -1,52 +1,75 @@
-"""Binary units, on either side of the machine."""
+"""Binary units."""
+
+from collections.abc import Iterator
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from rbmkit.kernels import bernoulli
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.layers.base import HiddenGradient, HiddenUnits, VisibleUnits
-from rbmkit.machine.signals import Field, Hidden
+from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.gates import Gate, gate_from
+from rbmkit.machine.layer import Channels
+from rbmkit.machine.layers.gated import Gated
+from rbmkit.machine.tensors import Parameters
 
 
-class BernoulliVisible(VisibleUnits):
-    """p(v_j = 1 | field) = sigmoid(a_j + field_j), with a = ``bias``."""
+class Bernoulli(Gated):
+    """Units of 0 or 1, with P(x | I) ∝ ψ(Σx) exp((b + I)·x).
 
-    def mean(self, field: Field) -> Tensor:
-        return bernoulli.mean(field.linear, self.bias)
+    Parameters
+    ----------
+    size : the number of units.
+    gate : ψ, such as a ``CountLimit``. By default the units are independent.
 
-    def sample(self, field: Field, stream: RandomStream) -> Tensor:
-        return bernoulli.sample(field.linear, self.bias, stream.counters(field.linear.shape[0]))
+    Examples
+    --------
+    >>> at_most_five = Bernoulli(100, CountLimit(0, 5))
+    """
 
-    def log_partition(self, field: Field) -> Tensor:
-        return bernoulli.log_partition(field.linear, self.bias)
+    def __init__(self, size: int, gate: Gate | None = None) -> None:
+        super().__init__(size, gate)
+        self.linear_bias, self.n_states = self.bias, self.n_gate_states
 
-    def log_marginal(self, v: Tensor) -> Tensor:
-        return (v * self.bias + torch.nn.functional.logsigmoid(-self.bias)).nansum(1)
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> Self:
+        return cls(spec["size"], gate_from(spec.get("count")))
 
-    def match(self, mean: Tensor, variance: Tensor, n_rows: float) -> None:
-        # Half a pseudo-count of each value keeps a constant column's bias finite.
-        self.bias.copy_(torch.logit((mean * n_rows + 0.5) / (n_rows + 1)))
+    def drive(self, inputs: Channels) -> Tensor:
+        return inputs[LINEAR]
 
+    def energy(self, x: Tensor) -> Tensor:
+        return self.gate_energy(x)
 
-class BinaryHidden(HiddenUnits):
-    """P(h | v) ∝ ψ(Σh) exp((b + field)·h), with b = ``bias`` and ψ from the gate."""
+    def sample(self, inputs: Channels, rng: RandomStream) -> Tensor:
+        return self.gate.sample(inputs[LINEAR], self.bias, rng)
 
-    is_binary = True
+    def mean(self, inputs: Channels) -> Channels:
+        return {LINEAR: self.activity(inputs)}
 
-    def drive(self, field: Field) -> Tensor:
-        return field.linear
-
-    def expected_value(self, field: Field, activity: Tensor) -> Tensor:
-        return activity
-
-    def sample(self, field: Field, stream: RandomStream) -> Hidden:
-        h = self.gate.sample(self.drive(field), self.bias, stream)
-        return Hidden(h, h)
-
-    def gradient(self, field: Field, activity: Tensor, weights: Tensor) -> HiddenGradient:
-        weighted, total = bernoulli.weighted(activity, weights)
+    def gradient(
+        self, inputs: Channels, activity: Tensor, row_weights: Tensor
+    ) -> tuple[Parameters, Channels]:
+        weighted, total = bernoulli.weighted(activity, row_weights)
         gradient = {"bias": total}
         if self.gate.is_learned:
-            gradient |= self.gate.gradient(self.drive(field), self.bias, weights)
-        return HiddenGradient(gradient, Hidden(weighted, weighted))
+            gradient |= self.gate.gradient(inputs[LINEAR], self.bias, row_weights)
+        return gradient, {LINEAR: weighted}
+
+    def energy_gradient(self, x: Tensor, row_weights: Tensor) -> Parameters:
+        if self.gate.is_learned:
+            return super().energy_gradient(x, row_weights)
+        return {"bias": row_weights @ x}
+
+    def shift_gradient(self, gradient: Parameters) -> Tensor:
+        return gradient["bias"]
+
+    def log_marginal(self, x: Tensor, inputs: Channels) -> Tensor:
+        if not self.gate.is_independent:
+            raise ValueError("Units whose count is limited cannot have gaps.")
+        logits = inputs[LINEAR] + self.bias
+        return (x * logits + torch.nn.functional.logsigmoid(-logits)).nansum(1)
+
+    def states(self, like: Tensor, most_rows: int) -> Iterator[Tensor]:
+        return self.gate_states(like, most_rows)

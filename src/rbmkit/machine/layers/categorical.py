@@ -1,45 +1,98 @@
-"""Categorical (Potts) visible units, each a one-hot block."""
+"""Categorical (Potts) units, each a one-hot block."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from rbmkit.kernels.categorical import Blocks
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.layers.base import VisibleUnits
-from rbmkit.machine.signals import Field
+from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.enumeration import all_digits, count_states
+from rbmkit.machine.layer import Channels, Layer
+from rbmkit.machine.tensors import Parameters
 
 
-class CategoricalVisible(VisibleUnits):
-    """Within each block, p(category j | field) ∝ exp(a_j + field_j)."""
+class Categorical(Layer):
+    """One-hot blocks, in each of which p(category j | I) ∝ exp(a_j + I_j).
 
-    def __init__(self, bias: Tensor, sizes: Sequence[int]) -> None:
-        super().__init__(bias)
-        self.blocks = Blocks(sizes, bias.device)
+    Parameters
+    ----------
+    sizes : the number of categories in each block.
 
-    def mean(self, field: Field) -> Tensor:
-        return self.blocks.softmax(field.linear + self.bias)
+    Examples
+    --------
+    >>> protein = Categorical([21] * 53)
+    """
 
-    def sample(self, field: Field, stream: RandomStream) -> Tensor:
-        return self.blocks.sample(field.linear + self.bias, stream.counters(len(field.linear)))
+    is_sparse = True
 
-    def log_partition(self, field: Field) -> Tensor:
-        return self.blocks.log_partitions(field.linear + self.bias).sum(1)
+    def __init__(self, sizes: Sequence[int]) -> None:
+        super().__init__(sum(sizes))
+        self.sizes, self.n_states = tuple(sizes), count_states(sizes)
+        self.bias = self.linear_bias = torch.zeros(self.size)
+        self.blocks = Blocks(sizes, self.bias.device)
 
-    def log_marginal(self, v: Tensor) -> Tensor:
-        normalisers = self.blocks.log_partitions(self.bias[None])[0]
-        return (v * (self.bias - normalisers[self.blocks.owner])).nansum(1)
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> Self:
+        return cls(spec["sizes"])
 
-    def match(self, mean: Tensor, variance: Tensor, n_rows: float) -> None:
+    def parameters(self) -> Parameters:
+        return {"bias": self.bias}
+
+    def logits(self, inputs: Channels) -> Tensor:
+        """a + I."""
+        return inputs[LINEAR] + self.bias
+
+    def energy(self, x: Tensor) -> Tensor:
+        return -(x @ self.bias)
+
+    def log_partition(self, inputs: Channels) -> Tensor:
+        return self.blocks.log_partitions(self.logits(inputs)).sum(1)
+
+    def sample(self, inputs: Channels, rng: RandomStream) -> Tensor:
+        logits = self.logits(inputs)
+        return self.blocks.sample(logits, rng.counters(len(logits)))
+
+    def activity(self, inputs: Channels) -> Tensor:
+        return self.blocks.softmax(self.logits(inputs))
+
+    def mean(self, inputs: Channels) -> Channels:
+        return {LINEAR: self.activity(inputs)}
+
+    def energy_gradient(self, x: Tensor, row_weights: Tensor) -> Parameters:
+        return {"bias": row_weights @ x}
+
+    def log_marginal(self, x: Tensor, inputs: Channels) -> Tensor:
+        logits = self.logits(inputs)
+        return (x * (logits - self.blocks.log_partitions(logits)[:, self.blocks.owner])).nansum(1)
+
+    def states(self, like: Tensor, most_rows: int) -> Iterator[Tensor]:
+        for digits in all_digits(self.sizes, like, most_rows):
+            on = digits.long() + self.blocks.starts[:-1]
+            yield like.new_zeros(len(on), self.size).scatter_(1, on, 1.0)
+
+    def match(self, mean: Tensor, variance: Tensor | None = None, n_rows: float = math.inf) -> None:
+        n_rows = min(n_rows, 1e9)
         self.bias.copy_((mean * n_rows + 0.5).log())
+        self.project()
+
+    def natural_parameters(self) -> Channels:
+        return {LINEAR: self.bias}
+
+    def project(self) -> None:
         self._centre(self.bias[:, None])
 
-    def project(self, weights: Tensor, hidden_bias: Tensor) -> None:
+    def fix_gauge(self, weights: Tensor) -> Tensor | None:
         """The zero-sum gauge. One unit of a block is always on, so p(v, h) does not change."""
-        self._centre(self.bias[:, None])
-        hidden_bias += self._centre(weights).sum(0)
+        return self._centre(weights).sum(0)
 
     def _centre(self, matrix: Tensor) -> Tensor:
         means = self.blocks.sum(matrix, dim=0) / self.blocks.sizes[:, None]
         matrix -= means.index_select(0, self.blocks.owner)
         return means
+
+    def scale_energy(self, beta: float) -> None:
+        self.bias.mul_(beta)

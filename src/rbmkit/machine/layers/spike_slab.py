@@ -1,64 +1,134 @@
 """Hidden units that pair a binary spike h with a real slab s."""
 
 import math
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from rbmkit.kernels import spike_slab
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine.gates import Gate
-from rbmkit.machine.layers.base import HiddenGradient, HiddenUnits
-from rbmkit.machine.signals import Field, Hidden, Parameters
+from rbmkit.kernels.torch.spike_slab import slab_mean
+from rbmkit.machine.constraint import Constraint
+from rbmkit.machine.couplings import Coupling
+from rbmkit.machine.edge import LINEAR, QUADRATIC, Edge
+from rbmkit.machine.gates import Gate, gate_from
+from rbmkit.machine.layer import Channels, Layer
+from rbmkit.machine.layers.gated import Gated
+from rbmkit.machine.layers.gaussian import Gaussian
+from rbmkit.machine.slab_constraints import PHI_RULES, SPIKE, SlabConstraint, TiedPhi
+from rbmkit.machine.tensors import Parameters
+
+# For filters of unit length. A slab starts narrow, so that the first densities are proper.
+_INITIAL_ALPHA, _INITIAL_MU = 100.0, 0.3
+# Every active spike adds its Φ to one precision, so Φ must move more slowly than the rest.
+_PHI_RATE = 0.3
+# Adam moves every weight about as far, so on an edge of more multiply-adds than this, slabs that
+# all turn one way overshoot together.
+_CROWDED = 200_000
 
 
-class SpikeSlabHidden(HiddenUnits):
+class SpikeSlab(Gated):
     """Units of energy ½αs² - αμsh + ½αμ²h - bh, which send s·h through W and h through Φ.
 
-    With u = field.linear, the spike's logit is u²/(2α) + μu + field.quadratic + b, and
-    s | v, h ~ N((u/α + μ) h, 1/α). Without ``fit_mu``, μ stays 0.
+    With u the linear input, the spike's logit is u²/(2α) + μu + I_spike + b, and
+    s | I, h ~ N((u/α + μ) h, 1/α). Without ``fit_mu``, μ stays 0. A state is the pair (s·h, h):
+    the slab of a spike that is off meets nothing, and is integrated out.
     """
 
-    is_binary = False
+    gate_channel = SPIKE
 
-    def __init__(self, bias: Tensor, gate: Gate, *, fit_mu: bool) -> None:
-        super().__init__(bias, gate)
-        self.fit_mu = fit_mu
-        self.log_alpha = torch.zeros_like(bias)
-        self.mu = torch.zeros_like(bias)
+    def __init__(self, size: int, gate: Gate | None = None, *, fit_mu: bool = True) -> None:
+        super().__init__(size, gate)
+        self.channels[SPIKE] = size
+        self.fit_mu, self.log_alpha, self.mu = fit_mu, torch.zeros(size), torch.zeros(size)
+
+    @classmethod
+    def from_spec(cls, spec: dict[str, Any]) -> Self:
+        return cls(spec["size"], gate_from(spec.get("count")), fit_mu=spec["fit_mu"])
 
     def parameters(self) -> Parameters:
         slab = {"log_alpha": self.log_alpha, **({"mu": self.mu} if self.fit_mu else {})}
         return super().parameters() | slab
 
-    def drive(self, field: Field) -> Tensor:
-        return spike_slab.drive(field.linear, field.quadratic, self.log_alpha, self.mu)
+    def statistic(self, x: tuple[Tensor, Tensor], channel: str) -> Tensor:
+        return x[channel == SPIKE]
 
-    def activity(self, field: Field) -> Tensor:
+    def _log_slab_volumes(self) -> Tensor:
+        return 0.5 * (math.log(2 * math.pi) - self.log_alpha)
+
+    def energy(self, x: tuple[Tensor, Tensor]) -> Tensor:
+        slabs, spikes = x
+        on = 0.5 * (spikes * (slabs - self.mu).square()) @ self.log_alpha.exp()
+        return self.gate_energy(spikes) + on - (1 - spikes) @ self._log_slab_volumes()
+
+    def drive(self, inputs: Channels) -> Tensor:
+        return spike_slab.drive(inputs[LINEAR], inputs.get(SPIKE), self.log_alpha, self.mu)
+
+    def activity(self, inputs: Channels) -> Tensor:
         if not self.gate.is_independent:
-            return super().activity(field)
-        return spike_slab.independent_mean(*field, self.log_alpha, self.mu, self.bias)
+            return super().activity(inputs)
+        u, extra = inputs[LINEAR], inputs.get(SPIKE)
+        return spike_slab.independent_mean(u, extra, self.log_alpha, self.mu, self.bias)
 
-    def expected_value(self, field: Field, activity: Tensor) -> Tensor:
-        return activity * (field.linear / self.log_alpha.exp() + self.mu)
+    def mean(self, inputs: Channels) -> Channels:
+        spikes = self.activity(inputs)
+        return {LINEAR: spikes * slab_mean(inputs[LINEAR], self.log_alpha, self.mu), SPIKE: spikes}
 
-    def log_partition(self, field: Field) -> Tensor:
-        slab_volume = 0.5 * (math.log(2 * math.pi) - self.log_alpha).sum()
-        return super().log_partition(field) + slab_volume
+    def log_partition(self, inputs: Channels) -> Tensor:
+        return super().log_partition(inputs) + self._log_slab_volumes().sum()
 
-    def sample(self, field: Field, stream: RandomStream) -> Hidden:
-        spikes = self.gate.sample(self.drive(field), self.bias, stream)
-        counters = stream.counters(spikes.shape[0])
-        slabs = spike_slab.sample_slabs(field.linear, spikes, self.log_alpha, self.mu, counters)
-        return Hidden(slabs, spikes)
+    def sample(self, inputs: Channels, rng: RandomStream) -> tuple[Tensor, Tensor]:
+        spikes = self.gate.sample(self.drive(inputs), self.bias, rng)
+        counters = rng.counters(spikes.shape[0])
+        slabs = spike_slab.sample_slabs(inputs[LINEAR], spikes, self.log_alpha, self.mu, counters)
+        return slabs, spikes
 
-    def gradient(self, field: Field, activity: Tensor, weights: Tensor) -> HiddenGradient:
+    def gradient(
+        self, inputs: Channels, activity: Tensor, row_weights: Tensor
+    ) -> tuple[Parameters, Channels]:
         slabs, spikes, of_bias, of_mu, of_log_alpha = spike_slab.weighted_moments(
-            field.linear, activity, weights, self.log_alpha, self.mu
+            inputs[LINEAR], activity, row_weights, self.log_alpha, self.mu
         )
         gradient = {"bias": of_bias, "log_alpha": of_log_alpha}
         if self.fit_mu:
             gradient["mu"] = of_mu
         if self.gate.is_learned:
-            gradient |= self.gate.gradient(self.drive(field), self.bias, weights)
-        return HiddenGradient(gradient, Hidden(slabs, spikes))
+            gradient |= self.gate.gradient(self.drive(inputs), self.bias, row_weights)
+        return gradient, {LINEAR: slabs, SPIKE: spikes}
+
+    def initialise_edge(self, edge: Edge, n_below: int, activity: float, rng: RandomStream) -> None:
+        if edge.channels[1] == SPIKE:
+            return
+        noise = rng.normal(*edge.weights.shape)
+        edge.weights.copy_(noise / noise.norm(dim=0))
+        # Many units over one pixel must be weaker, or together they overpower its precision.
+        crowding = max(1.0, activity * self.size / n_below)
+        self.log_alpha.fill_(math.log(_INITIAL_ALPHA * crowding))
+        self.mu.fill_(_INITIAL_MU / math.sqrt(crowding) * self.fit_mu)
+
+    def step_scale(self, edge: Edge, *, is_adam: bool, phi_rate: float) -> float:
+        is_phi = edge.channels[1] == SPIKE
+        if not is_adam:
+            return (_PHI_RATE * phi_rate if is_phi else 1.0) / edge.coupling.n_positions
+        uncrowded = min(1.0, _CROWDED / edge.work_per_row)
+        return _PHI_RATE * min(uncrowded, phi_rate) if is_phi else math.sqrt(uncrowded)
+
+    def scale_energy(self, beta: float) -> None:
+        super().scale_energy(beta)
+        self.log_alpha.add_(math.log(beta))
+
+    def join(
+        self, names: tuple[str, str], below: Layer, coupling: Coupling, spec: dict[str, Any]
+    ) -> tuple[dict[str, Edge], list[Constraint]]:
+        if not isinstance(below, Gaussian):
+            raise ValueError("Spike-and-slab units need Gaussian units below them.")
+        edges, rule = super().join(names, below, coupling, spec)[0], spec["constraint"]
+        filters = edges["weights"]
+        if rule in PHI_RULES:
+            edges["zeta"] = TiedPhi(filters, self.log_alpha, rule, fit_phi=spec["fit_phi"])
+        elif spec["fit_phi"]:
+            edges["zeta"] = Edge.zeros(*names, coupling, (QUADRATIC, SPIKE))
+        zeta = edges["zeta"].parameter if "zeta" in edges else None
+        slabs = self.log_alpha, self.mu, self.max_count
+        return edges, [SlabConstraint(rule, below, filters.weights, zeta, *slabs)]

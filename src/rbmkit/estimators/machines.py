@@ -1,0 +1,151 @@
+"""The stock trainer and log Z, for a machine that the user put together."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import fields, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.rows import Rows
+from rbmkit.data.table import as_table
+from rbmkit.estimators.arguments import choice, flag, seed_from, whole
+from rbmkit.estimators.base import BaseRBM
+from rbmkit.estimators.defaults import Defaults
+from rbmkit.estimators.plain_torch import plain_torch
+from rbmkit.exceptions import LikelihoodWarning, TrainingWarning
+from rbmkit.inference.clamped import draw_missing
+from rbmkit.inference.mean_field import posterior_of
+from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood import partition
+from rbmkit.machine import moments as machine_moments
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments
+from rbmkit.sampling.sampler import Sampler
+from rbmkit.training.monitor import spread_indices
+from rbmkit.training.settings import Settings
+from rbmkit.training.trainer import Progress, Trainer
+from rbmkit.training.update import Learner
+
+_PROBED_ROWS = 1000
+_OPTIONS = {field.name for field in fields(Settings)} - {"early_stopping", "patience"}
+
+
+def _rows(machine: Machine, X: Any, row_weights: Any = None) -> Rows:
+    """The rows as they are: they already are states of the visible layer."""
+    table, width = as_table(X), machine.visible.size
+    if table.n_columns != width:
+        raise ValueError(f"X has {table.n_columns} columns, but the visible layer has {width}.")
+    place: dict[str, Any] = {"dtype": machine.dtype, "device": machine.device}
+    return Rows(table, Encoding.given("gaussian", width), weights=row_weights, **place)
+
+
+def _probes(machine: Machine, rows: Rows, rng: RandomStream) -> tuple[Moments, Tensor]:
+    """The moments of rows under a machine as it stands, and some of them as the even side."""
+    moments = Moments.blank(machine)
+    moments.mean, moments.variance = (own.to(machine.like) for own in rows.moments())
+    moments.n_rows = len(rows)
+    v = rows.take(spread_indices(len(rows), min(_PROBED_ROWS, machine.rows_per_block)))
+    x = draw_missing(machine, v, moments.even_mean(machine), 10, rng)
+    moments.activity = posterior_of(machine, moments).activity(x[:, : v.shape[1]], rng).mean(0)
+    return moments, x
+
+
+@plain_torch()
+def train(
+    machine: Machine,
+    X: Any,
+    *,
+    row_weights: Any = None,
+    penalty: Callable[[Machine], Tensor] | None = None,
+    sampler: Sampler | None = None,
+    initialise: bool = True,
+    random_state: Any = None,
+    **options: Any,
+) -> list[dict[str, float]]:
+    """Fit a machine's parameters, in place, with the trainer that the estimators use.
+
+    Parameters
+    ----------
+    machine : the machine.
+    X : states of its visible layer (n_rows, size), with NaN for a gap. They are not rescaled.
+    row_weights : a weight for each row.
+    penalty : a function of the machine, in torch, that is taken from the mean log-likelihood.
+    sampler : where the negative phase comes from, in place of ``algorithm``.
+    initialise : whether to start afresh from the data's moments. Otherwise the machine goes on
+        from the parameters that it has.
+    random_state : the seed.
+    options : training arguments of ``RBM``, such as ``n_iter``, ``learning_rate`` or ``l1``.
+
+    Returns
+    -------
+    A dict for each epoch, like ``history_``. A ``TrainingWarning`` names each fault.
+
+    Examples
+    --------
+    >>> train(machine, X, n_iter=50, penalty=lambda m: m.parameters()["weights"].abs().sum() / 100)
+    """
+    given = {own.name: own.default for own in fields(BaseRBM)} | {"center": True}
+    if unknown := options.keys() - (given.keys() & _OPTIONS):
+        raise TypeError(f"train takes no argument {min(unknown)!r}.")
+    if sampler is not None:
+        given["algorithm"] = "pcd"
+    rows, seed = _rows(machine, X, row_weights), seed_from(random_state)
+    settings = Defaults(given | options, machine, len(rows)).settings(seed)
+    rng = RandomStream(~seed, machine.device)
+    with torch.no_grad():
+        if flag("initialise", initialise):
+            mean, variance = (own.to(machine.like) for own in rows.moments())
+            data = mean, variance, len(rows)
+            moments = machine_moments.initialise(machine, *data, settings.initial_activity, rng)
+        else:  # A restart would throw away the parameters that were given.
+            moments, settings = _probes(machine, rows, rng)[0], replace(settings, n_restarts=0)
+        trainer = Trainer(Learner(machine, settings, moments, sampler, penalty), Progress(), rows)
+        trainer.run(lambda: False)
+        for fault in trainer.faults():
+            warnings.warn(fault, TrainingWarning, stacklevel=3)
+    return trainer.progress.history
+
+
+@plain_torch()
+def log_partition(
+    machine: Machine,
+    X: Any,
+    *,
+    method: str = "auto",
+    n_chains: int = 100,
+    n_steps: int | None = None,
+    random_state: Any = 0,
+) -> partition.LogPartition:
+    """log Z, by enumeration where that is quick, and otherwise by annealing in both directions.
+
+    Parameters
+    ----------
+    machine : the machine.
+    X : rows like those that it was trained on. Annealing up starts from their moments, and
+        annealing down from chains that begin at them.
+    method, n_chains, n_steps, random_state : as for an estimator's ``log_partition``.
+
+    Returns
+    -------
+    An object with ``.value`` and ``.stderr``. A ``LikelihoodWarning`` gives any reason for doubt.
+
+    Examples
+    --------
+    >>> log_likelihood = -machine.free_energy(rows) - log_partition(machine, rows).value
+    """
+    rng = RandomStream(seed_from(random_state), machine.device)
+    with torch.no_grad():
+        found = partition.log_partition(
+            machine,
+            *_probes(machine, _rows(machine, X), rng),
+            rng,
+            method=choice("method", method, ("auto", "exact", "ais")),
+            n_chains=whole("n_chains", n_chains, 2),
+            n_steps=n_steps and whole("n_steps", n_steps),
+        )
+    for doubt in found.doubts():
+        warnings.warn(doubt, LikelihoodWarning, stacklevel=3)
+    return found

@@ -1,0 +1,103 @@
+"""Samples of a fitted model, and Gibbs steps from given rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbmkit.data.rows import Rows
+from rbmkit.estimators import memory
+from rbmkit.estimators.arguments import choice, is_auto, number, whole
+from rbmkit.estimators.fitted import Fitted
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine import variants
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import hidden_activities
+from rbmkit.machine.tensors import side_by_side
+from rbmkit.sampling.draw import draw
+from rbmkit.sampling.temperatures import TemperedMachine
+from rbmkit.training.monitor import spread_indices
+
+_MOST_STARTS = 2000
+
+
+def _hidden_values(hidden: Any, n_hidden: int) -> Tensor:
+    if isinstance(hidden, Mapping):
+        values = np.full(n_hidden, np.nan)
+        for unit, value in hidden.items():
+            values[whole("each unit in hidden", unit, 0, n_hidden - 1)] = value
+    else:
+        values = np.array(hidden, np.float64)
+    if values.shape != (n_hidden,):
+        raise ValueError(
+            f"hidden must be a dict from unit to value, or {n_hidden} values with NaN for "
+            f"the free units, not of shape {values.shape}."
+        )
+    return torch.from_numpy(values)
+
+
+def sampled_machine(machine: Machine, beta: Any, hidden: Any) -> Machine:
+    """The machine itself, or a copy at another temperature or with hidden units held."""
+    if (beta := number("beta", beta)) != 1:
+        machine = variants.at_temperature(machine, beta)
+    if hidden is not None:
+        machine = variants.with_hidden(machine, _hidden_values(hidden, machine.n_hidden))
+    return machine
+
+
+def sample(
+    fitted: Fitted,
+    machine: Machine,
+    n_samples: Any,
+    rng: RandomStream,
+    *,
+    method: Any,
+    n_steps: Any,
+    start: Rows | None,
+    mean: bool,
+) -> tuple[Tensor, list[str]]:
+    """Visible rows of ``machine``, and what is doubtful about them."""
+    n_samples = whole("n_samples", n_samples)
+    tempered = choice("method", method, ("gibbs", "tempering")) == "tempering"
+    n_sweeps = None if is_auto(n_steps) else whole("n_steps", n_steps)
+    memory.check_sampling(n_samples, machine.n_even, machine.device)
+    chains, doubts = fitted.chains, []
+    if start is not None:
+        chains = fitted.completed(start.take(spread_indices(len(start), _MOST_STARTS)), rng)
+    elif chains is None:
+        chains = TemperedMachine(machine, fitted.moments).draw_base(n_samples, rng)
+    result = draw(
+        machine, fitted.moments, chains, n_samples, rng, tempered=tempered, n_sweeps=n_sweeps
+    )
+    if not result.has_mixed:
+        remedy = "a large n_steps (--steps)" if tempered else 'method="tempering" (--method)'
+        doubts.append(
+            f"The chains have not mixed in {2 * result.burn_in} sweeps: those from the data "
+            "and from noise have not met, or move too slowly (autocorrelation time "
+            f"{result.autocorrelation_time:.0f} sweeps or more). The samples may weigh the "
+            f"model's modes wrongly. Try {remedy}."
+        )
+    if not mean:
+        return machine.split(result.rows)[machine.visible_name], doubts
+    inputs = machine.down(machine.sample_odd(machine.up(result.rows), rng))
+    return machine.visible.activity(inputs[machine.visible_name]), doubts
+
+
+def moved(fitted: Fitted, v: Tensor, rng: RandomStream, n_sweeps: int) -> Tensor:
+    """Visible rows after Gibbs sweeps."""
+    x = fitted.machine.sweep(fitted.completed(v, rng), rng, n_sweeps=n_sweeps)
+    return x[:, : v.shape[1]]
+
+
+def hidden_draw(fitted: Fitted, v: Tensor, rng: RandomStream) -> Tensor:
+    """One draw of every hidden unit, with a spike for a spike and slab."""
+    machine, x = fitted.machine, fitted.completed(v, rng)
+    odd = {
+        name: machine.odd[name].statistic(
+            machine.odd[name].sample(inputs, rng), machine.odd[name].upward_channel
+        )
+        for name, inputs in machine.up(x).items()
+    }
+    return side_by_side(hidden_activities(machine, x, odd))

@@ -1,0 +1,1 @@
+"""What the rest of a machine does, given the observed entries of rows."""

@@ -1,0 +1,100 @@
+"""What keeps a spike-and-slab density proper, and fixes its gauge."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.spike_slab import fix_gauge
+from rbmkit.machine.constraint import Constraint
+from rbmkit.machine.edge import QUADRATIC, Edge
+from rbmkit.machine.layers.gaussian import MIN_VARIANCE, Gaussian
+from rbmkit.machine.properness import shrink_to_bound
+from rbmkit.machine.tensors import Parameters, differentiate
+
+PHI_RULES = ("phi_scalar", "phi_diagonal", "phi_l1", "mixed")
+EIGENVALUE_BOUNDS = {"lambda": 1.0, "mixed": 2.0}
+CONSTRAINTS = ("ball", "lambda", *PHI_RULES)
+SPIKE = "spike"
+
+
+def phi_floor(rule: str, weights: Tensor, log_alpha: Tensor) -> Tensor:
+    """The part of Φ that the rule ties to W [D, filters] and log α [positions · filters]."""
+    # A shared filter must satisfy its unit of least α.
+    alpha = log_alpha.view(-1, weights.shape[1]).amin(0).exp()
+    if rule == "phi_scalar":
+        return (weights.square().sum(0) / alpha).expand_as(weights)
+    if rule == "phi_diagonal":
+        return len(weights) * weights.square() / alpha
+    least_trace = weights.abs() * weights.abs().sum(0) / alpha
+    return 0.5 * least_trace if rule == "mixed" else least_trace
+
+
+class TiedPhi(Edge):
+    """Φ = ζ + ``phi_floor`` of the edge ``filters``. ζ ≥ 0 is learned if ``fit_phi``, else 0."""
+
+    def __init__(self, filters: Edge, log_alpha: Tensor, rule: str, *, fit_phi: bool) -> None:
+        phi = torch.zeros_like(filters.weights)
+        super().__init__(filters.lower, filters.upper, phi, (QUADRATIC, SPIKE), filters.coupling)
+        self.sources, self.rule, self.fit_phi = [filters.weights, log_alpha], rule, fit_phi
+        self.zeta = torch.zeros_like(phi)
+
+    @property
+    def parameter(self) -> Tensor | None:
+        return self.zeta if self.fit_phi else None
+
+    def matrix(self) -> Tensor:
+        if any(tensor.requires_grad for tensor in (self.zeta, *self.sources)):
+            return self.zeta + phi_floor(self.rule, *self.sources)
+        return self.weights
+
+    def derive(self) -> None:
+        torch.add(self.zeta, phi_floor(self.rule, *self.sources), out=self.weights)
+
+    def pull_back(self, slope: Tensor, gradient: Parameters) -> None:
+        through_phi = differentiate(
+            lambda held: (held[0] * phi_floor(self.rule, *held[1:])).sum(),
+            [slope, *self.sources],
+            self.sources,
+        )
+        gradient[f"{self.upper}.weights"] += through_phi[0]
+        gradient[f"{self.upper}.log_alpha"] += through_phi[1]
+
+
+@dataclass
+class SlabConstraint(Constraint):
+    """Keeps Φ ≥ 0, each filter at unit length, and ``rule``, one of ``CONSTRAINTS``.
+
+    ``max_count`` is the most spikes that can be on.
+    """
+
+    rule: str
+    visible: Gaussian
+    weights: Tensor
+    zeta: Tensor | None
+    log_alpha: Tensor
+    mu: Tensor
+    max_count: int
+
+    def project(self) -> None:
+        if self.zeta is not None:
+            self.zeta.clamp_(min=0)
+        if self.rule in EIGENVALUE_BOUNDS:
+            self._bound_eigenvalues(EIGENVALUE_BOUNDS[self.rule])
+        fix_gauge(self.weights, self.log_alpha, self.mu)
+        if self.rule in PHI_RULES:
+            self._bound_alpha()
+
+    def _bound_alpha(self) -> None:
+        """A spike adds about 1/α to the precision, so cap that as Λ is capped.
+
+        This weakens the unit's W, in the fixed gauge. Raising α alone would let μ grow without end.
+        """
+        shortfall = (math.log(MIN_VARIANCE) - self.log_alpha).clamp_(min=0)
+        self.log_alpha.add_(shortfall)
+        self.mu.mul_(shortfall.mul_(-0.5).exp_())
+
+    def _bound_eigenvalues(self, bound: float) -> None:
+        scale = torch.outer(self.visible.precision().sqrt(), (0.5 * self.log_alpha).exp())
+        self.weights.copy_(shrink_to_bound(self.weights / scale, bound, self.max_count) * scale)

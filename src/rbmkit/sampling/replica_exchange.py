@@ -1,0 +1,96 @@
+"""Replica exchange with alternating even and odd swaps, and temperatures that tune themselves.
+
+The tuning follows Syed, Bouchard-Côté, Deligiannidis and Doucet (2022): space the rungs so that
+all neighbours refuse swaps equally often.
+"""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments
+from rbmkit.sampling.ladder import Ladder
+from rbmkit.sampling.sampler import ROWS, Sampler, SamplerState
+from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
+
+_MIN_REFUSAL = 1e-3  # Keeps the temperatures strictly decreasing.
+_SWEEPS_A_RETUNING = 100
+
+
+class ReplicaExchange(Sampler, ABC):
+    """A replica of each chain on every rung of a ladder.
+
+    The state sums each pair's ``refusals`` over ``n_sweeps`` sweeps.
+    """
+
+    def __init__(self, n_rungs: int, n_sweeps: int = 1) -> None:
+        super().__init__(n_sweeps)
+        self.n_rungs = n_rungs
+
+    @abstractmethod
+    def ladder(self, machine: Machine, state: SamplerState) -> Ladder:
+        """The rungs for the machine's present parameters."""
+
+    def init(self, rows: Tensor) -> SamplerState:
+        count = rows.new_zeros((), dtype=torch.int64)
+        shared = {"refusals": rows.new_zeros(self.n_rungs - 1), "n_sweeps": count}
+        return SamplerState({ROWS: rows.repeat(self.n_rungs, 1, 1)}, shared)
+
+    def step(self, machine: Machine, state: SamplerState, rng: RandomStream) -> None:
+        """In each sweep, offer swaps to every other pair of neighbours, then move each replica."""
+        ladder, replicas, shared = self.ladder(machine, state), state.chains[ROWS], state.shared
+        rungs = torch.arange(len(replicas), device=replicas.device)
+        for _ in range(self.n_sweeps):
+            partners = (rungs + 1 - 2 * ((rungs + shared["n_sweeps"]) % 2)).clamp(0, len(rungs) - 1)
+            moved, chance = ladder.exchange(replicas, partners, rng)
+            replicas.copy_(moved)
+            shared["refusals"] += ((1 - chance).mean(1) * (partners > rungs))[:-1]
+            shared["n_sweeps"] += 1
+
+
+def refusal_rates(state: SamplerState) -> Tensor:
+    """Of each pair of neighbours. A good ladder has about twice as many rungs as their sum."""
+    return state.shared["refusals"] * 2 / state.shared["n_sweeps"]
+
+
+class ParallelTempering(ReplicaExchange):
+    """Exchange between ``betas``, from a base with ``moments`` (Desjardins et al., 2010)."""
+
+    def __init__(self, moments: Moments, n_rungs: int, n_sweeps: int = 1) -> None:
+        super().__init__(n_rungs, n_sweeps)
+        self.moments = moments
+
+    def init(self, rows: Tensor) -> SamplerState:
+        state = super().init(rows)
+        state.shared["betas"] = torch.linspace(
+            1, 0, self.n_rungs, dtype=rows.dtype, device=rows.device
+        )
+        return state
+
+    def ladder(self, machine: Machine, state: SamplerState) -> Ladder:
+        return Temperatures(TemperedMachine(machine, self.moments), state.shared["betas"])
+
+    def adapt(self, state: SamplerState) -> None:
+        if state.shared["n_sweeps"] >= _SWEEPS_A_RETUNING:
+            retune(state)
+
+
+def retune(state: SamplerState, n_rungs: int | None = None) -> None:
+    """Respace the temperatures from the refusals seen since they last moved."""
+    betas, replicas = state.shared["betas"], state.chains[ROWS]
+    rates = refusal_rates(state).clamp_min(_MIN_REFUSAL)
+    climbed = torch.cat([rates.new_zeros(1), rates.cumsum(0)])
+    n_rungs = n_rungs or len(betas)
+    wanted = climbed[-1] * torch.linspace(0, 1, n_rungs, dtype=rates.dtype, device=rates.device)
+    below = (torch.searchsorted(climbed, wanted, right=True) - 1).clamp(0, len(rates) - 1)
+    share = ((wanted - climbed[below]) / rates[below]).clamp(0, 1)
+    shared = {
+        "betas": torch.lerp(betas[below], betas[below + 1], share),
+        "refusals": rates.new_zeros(n_rungs - 1),
+        "n_sweeps": torch.zeros_like(state.shared["n_sweeps"]),
+    }
+    rows = replicas if n_rungs == len(betas) else replicas[below + (share > 0.5)]
+    state.load(SamplerState({ROWS: rows}, shared))

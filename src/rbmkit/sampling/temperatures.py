@@ -1,0 +1,139 @@
+"""The distributions between independent units (β = 0) and a machine (β = 1), and their ladder.
+
+Edges and the ball are scaled by β. Each layer also gets the share 1 - β of a constant input, the
+one that gives it the data's moments. β is a tensor [rows, 1] or [1, 1].
+"""
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine, Signals, rows_of
+from rbmkit.machine.moments import Moments
+from rbmkit.machine.tensors import total
+from rbmkit.sampling.ladder import Ladder, swaps
+
+
+class TemperedMachine:
+    """The machine's present parameters at any β, from a base that has the given moments."""
+
+    def __init__(self, machine: Machine, moments: Moments) -> None:
+        self.machine, like = machine, machine.like
+        means = {name: mean.to(like) for name, mean in moments.by_layer(machine).items()}
+        self.base = {name: layer.base_inputs(means[name]) for name, layer in machine.hidden.items()}
+        self.base[machine.visible_name] = machine.visible.base_inputs(
+            means[machine.visible_name], moments.variance.to(like), moments.n_rows
+        )
+
+    def beta(self, value: float) -> Tensor:
+        """One β for every row."""
+        return self.machine.like.new_full((1, 1), value)
+
+    def _base_inputs(self, n_rows: int) -> Signals:
+        layers, like = self.machine.layers, self.machine.like
+        return {
+            name: layers[name].constant_inputs(own, n_rows, like) for name, own in self.base.items()
+        }
+
+    def draw_base(self, n_rows: int, rng: RandomStream) -> Tensor:
+        """Rows of the even side at β = 0."""
+        return self.machine.sample_even(self._base_inputs(n_rows), rng)
+
+    def base_log_partition(self) -> Tensor:
+        """log Z at β = 0."""
+        inputs = self._base_inputs(1)
+        return total(own.log_partition(inputs[name]) for name, own in self.machine.layers.items())
+
+    def base_log_marginal(self, v: Tensor) -> Tensor:
+        """The log-probability of each visible row's observed entries, under independent columns."""
+        return self.machine.visible.log_marginal(v, self._base_inputs(1)[self.machine.visible_name])
+
+    def tempered(self, inputs: Signals, beta: Tensor) -> Signals:
+        """The machine's inputs to some layers, as they are at β."""
+        result = {}
+        for name, given in inputs.items():
+            base, n_rows = self.base[name], len(next(iter(given.values())))
+            result[name] = {
+                channel: torch.lerp(base[channel], value, beta) if channel in base else beta * value
+                for channel, value in given.items()
+            }
+            for channel in base.keys() - given.keys():
+                result[name][channel] = ((1 - beta) * base[channel]).expand(n_rows, -1)
+        return result
+
+    def energy_slope(self, x: Tensor) -> Tensor:
+        """The derivative by β of the terms of the energy that hold no odd layer."""
+        slope = self.machine.ball_energy(x)
+        for name, state in self.machine.split(x).items():
+            for channel, shift in self.base[name].items():
+                slope = slope + self.machine.even[name].statistic(state, channel) @ shift
+        return slope
+
+    def log_ratio(self, x: Tensor, inputs: Signals, beta: Tensor, other: Tensor) -> Tensor:
+        """log p*_other(x) - log p*_β(x), for unnormalised p*, given ``inputs = machine.up(x)``."""
+        odd = self.machine.odd_log_partition(self.tempered(inputs, other))
+        odd = odd - self.machine.odd_log_partition(self.tempered(inputs, beta))
+        return odd - (other - beta)[:, 0] * self.energy_slope(x)
+
+    def sweep(
+        self,
+        x: Tensor,
+        inputs: Signals,
+        beta: Tensor,
+        rng: RandomStream,
+        free: Tensor | None = None,
+    ) -> Tensor:
+        """One Gibbs sweep at β, given ``inputs = machine.up(x)``."""
+        machine = self.machine
+        inputs = machine.down(machine.sample_odd(self.tempered(inputs, beta), rng))
+        proposal = machine.sample_even(self.tempered(inputs, beta), rng)
+        proposal = proposal if free is None else torch.where(free, proposal, x)
+        return machine.accept(proposal, x, rng, beta)
+
+
+class Temperatures(Ladder):
+    """A ladder of ``betas`` that fall from 1 to 0. One upward pass serves every rung."""
+
+    def __init__(self, tempered: TemperedMachine, betas: Tensor) -> None:
+        self.tempered, self.machine, self.betas = tempered, tempered.machine, betas.view(-1, 1, 1)
+
+    @classmethod
+    def for_annealing(cls, tempered: TemperedMachine, n_steps: int) -> "Temperatures":
+        """Steps shrink towards β = 1, where chains mix worst."""
+        like = tempered.machine.like
+        t = torch.linspace(0, 1, n_steps + 1, dtype=like.dtype, device=like.device)
+        return cls(tempered, (t * (1.6 - 0.6 * t)).clamp(max=1).flip(0))
+
+    def __len__(self) -> int:
+        return len(self.betas)
+
+    def draw_base(self, n_rows: int, rng: RandomStream) -> Tensor:
+        return self.tempered.draw_base(n_rows, rng)
+
+    def base_log_partition(self) -> Tensor:
+        return self.tempered.base_log_partition()
+
+    def log_density(self, x: Tensor, rung: int) -> Tensor:
+        ratio = self.tempered.log_ratio(x, self.machine.up(x), self.betas[0], self.betas[rung])
+        return ratio - self.machine.free_energy(x)
+
+    def sweep(self, x: Tensor, rung: int, rng: RandomStream, free: Tensor | None = None) -> Tensor:
+        return self.tempered.sweep(x, self.machine.up(x), self.betas[rung], rng, free)
+
+    def move(
+        self, x: Tensor, source: int, target: int, rng: RandomStream, free: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        inputs, beta = self.machine.up(x), self.betas[target]
+        gain = self.tempered.log_ratio(x, inputs, self.betas[source], beta)
+        return gain, self.tempered.sweep(x, inputs, beta, rng, free)
+
+    def exchange(self, x: Tensor, partners: Tensor, rng: RandomStream) -> tuple[Tensor, Tensor]:
+        rows, n_chains = x.flatten(0, 1), x.shape[1]
+        beta, other = (
+            own.repeat_interleave(n_chains)[:, None] for own in (self.betas, self.betas[partners])
+        )
+        inputs = self.machine.up(rows)
+        gain = self.tempered.log_ratio(rows, inputs, beta, other).view(x.shape[:2])
+        origins, chance = swaps(gain, partners, rng)
+        moved = self.tempered.sweep(rows[origins], rows_of(inputs, origins), beta, rng)
+        return moved.view_as(x), chance

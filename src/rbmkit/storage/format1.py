@@ -1,0 +1,105 @@
+"""Format 1 to format 2: parameters, chains, optimiser and random state, so that a run resumes.
+
+Only the fitted state of an RBM differs between them. Its ``encoding`` is valid as it stands.
+"""
+
+from typing import Any
+
+import torch
+
+from rbmkit.storage import format2
+
+Tree = dict[str, Any]
+
+
+def upgraded(node: Any) -> Any:
+    """A format-1 tree in format 2, with every estimator in it."""
+    match node:
+        case {"class": _, "arguments": arguments, "fitted": {"learner": _} as fitted}:
+            return node | {"arguments": upgraded(arguments), "fitted": upgraded_fit(fitted)}
+        case dict():
+            return {key: upgraded(value) for key, value in node.items()}
+        case list():
+            return [upgraded(value) for value in node]
+    return node
+
+
+def upgraded_fit(fitted: Tree) -> Tree:
+    """One RBM's fitted state. One that is in format 2 already is left alone, as in a new pickle."""
+    if "learner" not in fitted:
+        return fitted
+    learner, progress, signature = fitted["learner"], fitted["progress"], fitted["signature"]
+    blueprint = _blueprint(learner["blueprint"])
+    if signature is not None:
+        signature = signature | {"model": blueprint}
+    return {
+        "encoding": fitted["encoding"],
+        "blueprint": blueprint,
+        "settings": _settings(learner["settings"], len(learner["moments"]["activity"])),
+        "run": _run(learner, blueprint),
+        "progress": progress
+        | {
+            "history": format2.history_columns(progress["history"]),
+            "best": progress["best"] and _run(progress["best"], blueprint),
+        },
+        "faults": fitted["faults"],
+        "log_partition": fitted["log_partition"],
+        "signature": signature,
+        "mean_weight": fitted["mean_weight"],
+    }
+
+
+def _blueprint(old: Tree) -> Tree:
+    layout, hidden = old["visible"], []
+    for name, group in sorted(old["hidden"].items()):
+        kind = {"kind": "spike_slab", **group["slab"]} if "slab" in group else {"kind": "bernoulli"}
+        hidden.append({"name": name, **kind} | {k: v for k, v in group.items() if k != "slab"})
+    centred = {"fit_bias": False} if hidden[0]["kind"] == "spike_slab" else {}
+    blocks = [
+        {"kind": "bernoulli", "size": layout["n_bernoulli"]},
+        {"kind": "gaussian", "size": layout["n_gaussian"], **centred},
+        {"kind": "categorical", "sizes": list(layout["category_sizes"])},
+    ]
+    return {"visible": [b for b in blocks if b.get("size") or b.get("sizes")], "hidden": hidden}
+
+
+def _settings(old: Tree, n_hidden: int) -> Tree:
+    is_wide = n_hidden >= 200 and old["algorithm"] != "cd"
+    activity = old["sparsity"] or (0.1 if is_wide else 0.5)
+    kept = {name: value for name, value in old.items() if name != "phi_pace"}
+    return kept | {"phi_rate": old["phi_pace"], "initial_activity": activity}
+
+
+def _by_parameter(old: Tree, blueprint: Tree) -> Tree:
+    """Format 1 kept one bias for all visible blocks. Format 2 has one for each."""
+    new, blocks = dict(old), blueprint["visible"]
+    if len(blocks) > 1:
+        sizes = [block.get("size") or sum(block["sizes"]) for block in blocks]
+        for block, bias in zip(blocks, new.pop("visible.bias").split(sizes), strict=True):
+            new[f"visible.{block['kind']}.bias"] = bias
+        if "visible.log_precision" in new:
+            new["visible.gaussian.log_precision"] = new.pop("visible.log_precision")
+    return new
+
+
+def _sampler(phase: Tree) -> Tree:
+    if "chains" in phase:
+        return {"chains": {"rows": phase["chains"]}, "shared": {}}
+    shared = {name: torch.as_tensor(phase[name]) for name in ("betas", "refusals", "n_sweeps")}
+    return {"chains": {"rows": phase["states"]}, "shared": shared}
+
+
+def _run(old: Tree, blueprint: Tree) -> Tree:
+    moments: Tree = {"first": {}, "second": {}}
+    for key, value in old["optimizer"].items():
+        order, _, name = key.partition(".")
+        moments[order][name] = value
+    return {
+        "parameters": _by_parameter(old["parameters"], blueprint),
+        "radius": old["radius"],
+        "optimizer": {order: _by_parameter(named, blueprint) for order, named in moments.items()},
+        "sampler": _sampler(old["phase"]),
+        "moments": old["moments"],
+        "random": old["stream"],
+        "n_updates": old["n_updates"],
+    }

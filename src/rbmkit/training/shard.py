@@ -1,0 +1,102 @@
+"""One process's shard of each update: its rows of the batch, and its chains."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rbmkit.data.cells import Array
+from rbmkit.data.rows import Rows
+from rbmkit.machine.tensors import Parameters
+from rbmkit.sampling.sampler import SamplerState
+from rbmkit.training.process_group import ProcessGroup
+from rbmkit.training.update import Learner
+
+_CHAIN_AXIS = -2
+
+
+class Shard:
+    """The shard of a process that trains alone: everything."""
+
+    def __init__(self, learner: Learner, rows: Rows) -> None:
+        self.learner, self.rows = learner, rows
+
+    def gradient(self, indices: Array) -> tuple[Parameters, Tensor]:
+        """What ``Learner.apply`` takes, for the batch at ``indices``."""
+        rows = self.rows
+        row_weights = None if rows.weights is None else rows.weights[indices]
+        return self.learner.gradient(rows.take(indices), row_weights, has_gaps=rows.has_missing)
+
+    def update(self, indices: Array, rate: float) -> None:
+        """Learn from the batch at ``indices``."""
+        learner = self.learner
+        learner.begin_update(rate)
+        learner.apply(*self.gradient(indices))
+        learner.end_update()
+
+    def scatter(self) -> None:
+        """Take this process's chains from the learner."""
+
+    def gather(self) -> None:
+        """Return every process's chains to the learner, whose state is then whole."""
+
+
+class RankShard(Shard):
+    """The shard of one rank among several.
+
+    After ``gather``, every rank's learner holds the same state, laid out as one process's is. So a
+    checkpoint needs nothing from the other ranks, and any number of ranks can resume it.
+    """
+
+    def __init__(self, learner: Learner, rows: Rows, group: ProcessGroup) -> None:
+        super().__init__(learner, rows)
+        settings, self.group = learner.settings, group
+        if settings.n_chains < group.size:
+            raise ValueError(
+                f"n_chains={settings.n_chains} is too few to share among {group.size} ranks."
+            )
+        local = replace(settings, n_chains=len(self._local_part(torch.arange(settings.n_chains))))
+        self._worker = Learner(learner.machine, local, learner.moments, learner.sampler)
+        # Ranks average what is shared at every update, so one copy serves both learners.
+        self._worker.sampler_state.shared = learner.sampler_state.shared
+
+    def _local_part(self, tensor: Tensor, dim: int = 0) -> Tensor:
+        return tensor.tensor_split(self.group.size, dim)[self.group.rank]
+
+    def gradient(self, indices: Array) -> tuple[Parameters, Tensor]:
+        group, worker = self.group, self._worker
+        local = np.array_split(indices, group.size)[group.rank]
+        # Each rank's draws branch off the common stream, which is thus all there is to save.
+        worker.rng.state.copy_(self.learner.rng.counters(group.size)[group.rank])
+        # A rank left with no row works on a stand-in that counts for nothing.
+        gradient, activity = Shard(worker, self.rows).gradient(local if len(local) else indices[:1])
+        shared = [own for own in worker.sampler_state.shared.values() if own.is_floating_point()]
+        parts = [*gradient.values(), activity, *shared]
+        flat = torch.cat([part.reshape(-1) for part in parts])
+        pieces = flat.split([part.numel() for part in parts])
+        for piece in pieces[: len(gradient)]:
+            piece.mul_(len(local) / len(indices))
+        activity = pieces[len(gradient)].mul_(self._weight_share(local, indices))
+        group.sum_(flat)
+        for value, total in zip(shared, pieces[len(gradient) + 1 :], strict=True):
+            value.copy_(total.view_as(value) / group.size)
+        named = zip(gradient.items(), pieces, strict=False)
+        return {name: piece.view(like.shape) for (name, like), piece in named}, activity
+
+    def _weight_share(self, local: Array, indices: Array) -> Tensor | float:
+        weights, even = self.rows.weights, len(local) / len(indices)
+        if weights is None:
+            return even
+        total = weights[indices].sum()
+        return torch.where(total > 0, weights[local].sum() / total, even)
+
+    def scatter(self) -> None:
+        chains = self.learner.sampler_state.chains
+        local = {name: self._local_part(value, _CHAIN_AXIS) for name, value in chains.items()}
+        self._worker.sampler_state.load(SamplerState(local))
+
+    def gather(self) -> None:
+        local = self._worker.sampler_state.chains
+        whole = {name: self.group.concatenated(value, _CHAIN_AXIS) for name, value in local.items()}
+        self.learner.sampler_state.load(SamplerState(whole))

@@ -1,0 +1,175 @@
+"""One update of a machine, and all the state that the next one depends on."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from rbmkit.inference.clamped import Clamped
+from rbmkit.inference.mean_field import posterior_of
+from rbmkit.kernels import ascent
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments, hidden_activities, initialise
+from rbmkit.machine.tensors import Parameters, side_by_side
+from rbmkit.sampling.replica_exchange import ParallelTempering
+from rbmkit.sampling.sampler import ContrastiveDivergence, PersistentChains, Sampler, SamplerState
+from rbmkit.sampling.temperatures import TemperedMachine
+from rbmkit.training.optimizer import Optimizer
+from rbmkit.training.penalties import Penalty, SparsityPenalty, l1_slopes, penalty_slopes
+from rbmkit.training.settings import Settings
+
+_ACTIVITY_DECAY = 0.9
+
+SAMPLERS: dict[str, Callable[[Settings, Moments], Sampler]] = {
+    "pcd": lambda settings, _: PersistentChains(settings.gibbs_steps),
+    "cd": lambda settings, _: ContrastiveDivergence(settings.gibbs_steps),
+    "pt": lambda own, moments: ParallelTempering(moments, own.n_temperatures, own.gibbs_steps),
+}
+
+
+class Learner:
+    """Stochastic maximum likelihood. ``moments.activity`` follows the data's hidden means.
+
+    ``update`` writes only into tensors that exist before it, and reads no value on the host, so a
+    device can replay it. What does need the host is in ``begin_update`` and ``end_update``.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        settings: Settings,
+        moments: Moments,
+        sampler: Sampler | None = None,
+        penalty: Penalty | None = None,
+    ) -> None:
+        self.machine, self.settings, self.moments = machine, settings, moments
+        self.rng = RandomStream(settings.seed, machine.device)
+        self.sampler = sampler or SAMPLERS[settings.algorithm](settings, moments)
+        self.sampler_state = self._new_chains()
+        self.posterior = posterior_of(machine, moments, settings.mean_field_passes)
+        self.gap_posterior = Clamped(self.posterior, settings.gap_sweeps)
+        self.optimizer = Optimizer(machine, settings, moments)
+        self.penalty, self.n_updates = penalty, 0
+        self._sparsity = SparsityPenalty(machine, moments)
+        self._even_weights: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
+
+    def _new_chains(self) -> SamplerState:
+        tempered = TemperedMachine(self.machine, self.moments)
+        return self.sampler.init(tempered.draw_base(self.settings.n_chains, self.rng))
+
+    @property
+    def chains(self) -> Tensor:
+        """The rows of the even side that stand for the machine."""
+        return self.sampler_state.samples
+
+    def _row_weights(
+        self, n_rows: int, n_chains: int, weights: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Signed weights for the gradient, which sum to zero, and the data's, which sum to one."""
+        if weights is None:
+            if (n_rows, n_chains) not in self._even_weights:
+                ones = self.machine.like.new_ones(n_rows)
+                self._even_weights[n_rows, n_chains] = self._row_weights(n_rows, n_chains, ones)
+            return self._even_weights[n_rows, n_chains]
+        positive = weights / n_rows
+        total = positive.sum()
+        negative = positive if self.sampler.mirrors_batch else (total / n_chains).expand(n_chains)
+        shares = torch.where(total > 0, positive / total, 1 / n_rows)
+        return torch.cat((positive, -negative)), shares
+
+    def gradient(
+        self, batch: Tensor, row_weights: Tensor | None = None, *, has_gaps: bool = False
+    ) -> tuple[Parameters, Tensor]:
+        """An estimate of the mean log-likelihood's gradient, and the batch's hidden means.
+
+        ``row_weights`` have mean 1 over the whole data. Under a constraint on Φ, the gradient
+        holds the sparsity penalty's too.
+        """
+        machine, n_rows = self.machine, batch.shape[0]
+        positive = (self.gap_posterior if has_gaps else self.posterior).infer(batch, self.rng)
+        x, inputs = self.sampler.contrast(machine, self.sampler_state, positive, self.rng)
+        signed, shares = self._row_weights(n_rows, x.shape[0] - n_rows, row_weights)
+        activities = machine.activities(inputs)
+        hidden = hidden_activities(machine, x, activities)
+        means = side_by_side([ascent.weighted_head(own, shares) for own in hidden])
+        self._sparsity.reweigh(activities, n_rows, self.settings)
+        return machine.gradient(x, signed, inputs, activities), means
+
+    def apply(self, gradient: Parameters, activity: Tensor) -> None:
+        """Step up what ``gradient`` gave, less the penalties."""
+        machine, settings = self.machine, self.settings
+        ascent.follow(self.moments.activity, activity, 1 - _ACTIVITY_DECAY)
+        pushes = self._sparsity.on_biases(settings)
+        slopes = pushes
+        if settings.l1 or settings.l1_squared:
+            l1 = settings.l1 * (self.optimizer.clock.values[0] / settings.l1_ramp).clamp(max=1)
+            slopes = pushes | l1_slopes(machine, l1, settings.l1_squared)
+        if self.penalty is not None:
+            own = penalty_slopes(machine, self.penalty)
+            slopes = {name: slope + slopes.get(name, 0) for name, slope in own.items()}
+        self.optimizer.step(gradient, slopes, settings.weight_decay, pushes)
+        machine.constrain()
+
+    def update(
+        self, batch: Tensor, row_weights: Tensor | None = None, *, has_gaps: bool = False
+    ) -> None:
+        """Learn from a batch, at the rate that ``begin_update`` set."""
+        self.apply(*self.gradient(batch, row_weights, has_gaps=has_gaps))
+
+    def begin_update(self, rate: float) -> None:
+        """Put the learning rate on the device."""
+        self.optimizer.clock.set_rate(rate)
+
+    def end_update(self) -> None:
+        """Count the update on the host, and let the sampler tune itself."""
+        self.n_updates += 1
+        self.sampler.adapt(self.sampler_state)
+
+    def start_again(self) -> None:
+        """Forget all that was learned, and use up a restart to go on at a fifth of the rate."""
+        machine, moments, old = self.machine, self.moments, self.settings
+        self.settings = replace(
+            old, learning_rate=old.learning_rate / 5, n_restarts=old.n_restarts - 1
+        )
+        data = moments.mean, moments.variance, moments.n_rows
+        moments.activity.copy_(initialise(machine, *data, old.initial_activity, self.rng).activity)
+        self.restore(Learner(machine, self.settings, moments, self.sampler).state())
+
+    def state(self) -> dict[str, Any]:
+        """Everything that an update changes. The tensors are the live ones."""
+        moments, chains = self.moments, self.sampler_state
+        return {
+            "parameters": self.machine.parameters(),
+            "radius": self.machine.radius,
+            "optimizer": self.optimizer.moments(),
+            "sampler": {"chains": dict(chains.chains), "shared": dict(chains.shared)},
+            "moments": {
+                "mean": moments.mean,
+                "variance": moments.variance,
+                "activity": moments.activity,
+                "n_rows": moments.n_rows,
+            },
+            "random": self.rng.state,
+            "n_updates": self.n_updates,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Copy in what ``state`` gave."""
+        self.machine.load(state["parameters"])
+        self.machine.radius = state["radius"]
+        for order, named in self.optimizer.moments().items():
+            for name, live in named.items():
+                live.copy_(state["optimizer"][order][name])
+        self.sampler_state.load(
+            SamplerState(state["sampler"]["chains"], state["sampler"]["shared"])
+        )
+        for name in ("mean", "variance", "activity"):
+            getattr(self.moments, name).copy_(state["moments"][name])
+        self.moments.n_rows = state["moments"]["n_rows"]
+        self.optimizer.follow_mean()
+        self.rng.state.copy_(state["random"])
+        self.n_updates = state["n_updates"]
+        self.optimizer.clock.set_step(self.n_updates)
