@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from rbmkit.estimators.arguments import choice, flag, is_auto, number, whole
+from rbmkit.machine.layers.categorical import Categorical
 from rbmkit.machine.layers.gated import Gated
+from rbmkit.machine.layers.stack import parts_of
 from rbmkit.machine.machine import Machine
 from rbmkit.training.settings import ALGORITHMS, OPTIMIZERS, SCHEDULES, Settings
 
@@ -22,6 +24,7 @@ class Defaults:
     given: dict[str, Any]
     machine: Machine
     n_rows: float
+    effective_share: float = 1.0  # Of the rows, once their weights are counted.
 
     def value(self, name: str) -> Any:
         """The argument as it was given, or else what its rule chooses."""
@@ -40,8 +43,17 @@ class Defaults:
         return 3 if self.given["optimizer"] == "sgd" else 1  # Its gradients are not rescaled.
 
     def weight_decay(self) -> float:
-        """A Gaussian prior fades as rows are added."""
-        return min(max(2 / self.n_rows, 1e-4), 1e-2)
+        """A Gaussian prior fades as effective rows are added.
+
+        A hidden unit sums a weight from every site of labels, so many sites narrow the prior.
+        """
+        blocks = (part for part, *_ in parts_of(self.machine.visible) if type(part) is Categorical)
+        n_sites = sum(size > 2 for block in blocks for size in block.sizes)
+        return min(max(max(2, 0.3 * n_sites) / self._n_effective, 1e-4), 1e-2)
+
+    @property
+    def _n_effective(self) -> float:
+        return self.n_rows * self.effective_share
 
     def n_iter(self) -> int:
         """What is learned follows the updates, but a few rows need no more than 500 passes."""

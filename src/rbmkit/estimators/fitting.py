@@ -73,9 +73,11 @@ def machine_for(
     return build(blueprint, arguments.torch_dtype(model.dtype), device)
 
 
-def settings_for(model: "BaseRBM", machine: Machine, n_rows: float, seed: int) -> Settings:
+def settings_for(
+    model: "BaseRBM", machine: Machine, n_rows: float, seed: int, effective_share: float = 1.0
+) -> Settings:
     """The model's arguments, with every "auto" resolved by its own rules."""
-    return model._defaults(model._arguments(), machine, n_rows).settings(seed)
+    return model._defaults(model._arguments(), machine, n_rows, effective_share).settings(seed)
 
 
 def start(
@@ -91,7 +93,10 @@ def start(
         validation = _validation_rows(model, X_val, encoding, machine)
     elif arguments.flag("early_stopping", model.early_stopping) and not is_chunk:
         rows, validation = _hold_out(rows, model.validation_fraction, seed)
-    settings = settings_for(model, machine, len(rows), seed)
+    share = 1.0
+    if rows.weights is not None and not is_chunk:  # Kish's (Σw)² / Σw², for weights of mean 1.
+        share = 1 / float(rows.weights.double().square().mean())
+    settings = settings_for(model, machine, len(rows), seed, round(share, 6) or share)
     if is_chunk:  # n_iter plans nothing here.
         settings = replace(settings, phi_rate=1.0, l1_ramp=_CHUNKED_L1_RAMP, n_restarts=0)
     mean, variance = (moment.to(**place) for moment in rows.moments())
