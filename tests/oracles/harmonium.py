@@ -7,7 +7,9 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
+from scipy.stats import norm
 from torch import Tensor
 
 _GRID_POINTS, _GRID_REACH = 121, 12.0
@@ -73,8 +75,38 @@ def layout_of(blueprint):
     return {
         "n_bernoulli": blocks.get("bernoulli", {}).get("size", 0),
         "n_gaussian": blocks.get("gaussian", {}).get("size", 0),
-        "category_sizes": blocks.get("categorical", {}).get("sizes", ()),
+        "category_sizes": tuple(
+            size
+            for kind in ("categorical", "binned")
+            for size in blocks.get(kind, {}).get("sizes", ())
+        ),
     }
+
+
+def bin_statistics(shares, means):
+    """T [bins, 8] of one binned column."""
+    shares, n = np.array(shares), len(shares)
+    rank = shares.cumsum() - shares / 2
+    knots = np.linspace(rank[0], rank[-1], 6)
+    hats = [np.interp(rank, knots, row) for row in np.eye(6)] if n > 6 else np.eye(6)[:, :n]
+
+    def standard(values):
+        centred = values - shares @ values
+        return centred / np.sqrt(shares @ centred**2)
+
+    statistics = np.array([*hats, standard(norm.ppf(rank)), standard(np.array(means)) / 2]).T
+    return torch.tensor(statistics - shares @ statistics).float().double()
+
+
+def by_unit(blueprint, weights):
+    """W with a row for each bin, in place of each statistic."""
+    block = blueprint["visible"][-1]
+    if block["kind"] != "binned":
+        return weights
+    ends = itertools.pairwise(itertools.accumulate(block["sizes"], initial=0))
+    columns = [bin_statistics(block["shares"][a:b], block["means"][a:b]) for a, b in ends]
+    others = torch.eye(len(weights) - 8 * len(columns))
+    return torch.block_diag(others.double(), *columns) @ weights
 
 
 def _of_visible(raw, role):
@@ -108,6 +140,7 @@ class Oracle:
         }
         groups = [_group(spec, own[name]) for name, spec in specs.items()]
         weights, phi, b, mu, alpha = (torch.cat(parts, -1) for parts in zip(*groups, strict=True))
+        weights, phi = by_unit(blueprint, weights), by_unit(blueprint, phi)
         precision = weights.new_zeros(len(weights))
         if layout["n_gaussian"]:
             first = layout["n_bernoulli"]

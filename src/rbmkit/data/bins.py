@@ -53,7 +53,7 @@ class Bins:
         cuts = self.high / 2 + following / 2
         # A range may end on a pile, whose own value must still be the pile's.
         cuts = np.where(is_next_point & (cuts == following), np.nextafter(cuts, -np.inf), cuts)
-        self._cuts = np.where(is_last, np.inf, cuts)
+        self.cuts: Array = np.where(is_last, np.inf, cuts)
         room = np.where(is_last, np.inf, following - self.high)
         is_open = room > 1.5 * self._step + 1e-9 * self._width * ~self.is_point
         self._outside = OUTSIDE * (is_open | np.roll(is_open, 1) | self.is_point)
@@ -85,7 +85,7 @@ class Bins:
 
     def find(self, values: Array) -> Array:
         """Each cell's nearest bin, for values (n_rows, n_columns). A gap gets the first."""
-        is_above = np.repeat(values, self.sizes, axis=1) > self._cuts
+        is_above = np.repeat(values, self.sizes, axis=1) > self.cuts
         return self.starts + np.add.reduceat(is_above, self.starts, axis=1, dtype=np.int64)
 
     def pick(self, probabilities: Array, uniforms: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from rbmkit.data.cells import Array, column_title, listing
 from rbmkit.data.columns import GAUSSIAN, Columns
 from rbmkit.data.survey import Survey
 
-_MOST_COLUMNS = 200  # A wider array is pixels or spectra, which bins would not suit.
+MOST_TABLE_COLUMNS = 200  # A wider array is pixels or spectra, which bins would not suit.
 _MOST_ROWS, _FEWEST_ROWS = 5_000, 50
 # Kolmogorov's distance from the fitted normal: a uniform is at 0.06 and an exponential at 0.16.
 _MOST_DISTANCE = 0.12
@@ -18,9 +18,9 @@ _MOST_INFLATION = 3.0
 def cautions(columns: Columns, survey: Survey, is_automatic: Array) -> list[str]:
     """Warnings for the Gaussian columns. Those that the user typed keep their shape unremarked."""
     chosen = np.flatnonzero(columns.kind == GAUSSIAN)
-    if not len(chosen) or (len(chosen) > _MOST_COLUMNS and columns.names is None):
+    if not len(chosen) or (len(chosen) > MOST_TABLE_COLUMNS and columns.names is None):
         return []
-    chosen, wild, misshapen = chosen[:_MOST_COLUMNS], [], []
+    chosen, wild, misshapen = chosen[:MOST_TABLE_COLUMNS], [], []
     for column, values in zip(chosen.tolist(), survey.sample(chosen, _MOST_ROWS)[0].T, strict=True):
         values, title = np.sort(values[~np.isnan(values)]), column_title(columns.names, column)
         if not len(values) or values[0] == values[-1]:

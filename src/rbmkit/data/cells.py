@@ -95,6 +95,21 @@ def pick(chunk: Any, columns: Array) -> Any:
     return chunk if len(columns) == chunk.shape[1] else chunk[:, columns]
 
 
+def dense(chunk: Any) -> Array:
+    return np.asarray(chunk if isinstance(chunk, np.ndarray) else chunk.toarray())
+
+
+def without(chunk: Any, column: int) -> Array:
+    """A dense copy of a chunk in which one column is missing."""
+    chunk = dense(chunk)
+    is_exact = chunk.dtype.kind in "bf" or (
+        chunk.dtype.kind in "iu" and abs(chunk).max() <= MAX_EXACT_INTEGER
+    )
+    copy = chunk.astype(np.float64 if is_exact else object)
+    copy[:, column] = np.nan
+    return copy
+
+
 def missing(cells: Array) -> Array:
     """Where cells are NaN, None, NA or empty text."""
     if cells.dtype.kind in "US":

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -145,6 +146,21 @@ class Encoding:
         """A name for each unit, with the label that turns it on if its column has labels."""
         return [name for codec, _ in self.blocks for name in codec.unit_names()]
 
+    @cached_property
+    def _position_of(self) -> dict[str, int]:
+        return {self.columns.name(column): column for column in range(self.n_columns)}
+
+    def position(self, key: Any) -> int:
+        """Where the column is that a name, or else a number, stands for."""
+        if str(key) in (names := self._position_of):
+            return names[str(key)]
+        is_unambiguous = not any(isinstance(name, int) for name in self.names or ())
+        if is_unambiguous and str(key).isdecimal() and int(key) < self.n_columns:
+            return int(key)
+        raise ValueError(
+            f"The model has no column {key!r}. Its columns are {cells.listing([*names], 10)}."
+        )
+
     def align(self, table: Table, owner: str) -> Table:
         """``table`` with its columns in the fitted order. ``owner`` names the model in errors."""
         positions = self._positions(table, owner)
@@ -240,7 +256,7 @@ class Encoding:
     def unseen(self, chunk: Any, units: Array) -> Array:
         """Which of the ``units`` that ``chunk`` gave are NaN for an unseen label, and not a gap."""
         is_given = np.zeros(chunk.shape, bool)
-        is_given[:, self._labelled] = ~cells.missing(_dense(cells.pick(chunk, self._labelled)))
+        is_given[:, self._labelled] = ~cells.missing(cells.dense(cells.pick(chunk, self._labelled)))
         return np.asarray(
             np.isnan(units) & (is_given & ~self.columns.is_empty)[:, self.unit_column]
         )
@@ -284,7 +300,9 @@ class Encoding:
 
         def decoded_at(rows: Selection) -> decoding.Decoded:
             observed = (
-                None if self.columns.relations is None else _dense(table.take(rows))[:, positions]
+                None
+                if self.columns.relations is None
+                else cells.dense(table.take(rows))[:, positions]
             )
             return self.decoded(units_of(rows), snap, uniforms, observed)
 
@@ -298,15 +316,19 @@ class Encoding:
             return filling.fill_frame(table.frame, decoded, positions)
         return filling.fill_array(table.data if X is table else X, table, decoded)
 
-    def log_detail(self, chunk: Any, rows: Selection = slice(0)) -> Array:
-        """log p(cells | units) for each row of what an aligned table's ``take`` gave."""
-        chunk, total = _dense(chunk), np.zeros(chunk.shape[0])
+    def log_detail(self, chunk: Any) -> Array:
+        """log p(cells | units) for each row of a chunk that ``encode`` has taken."""
+        total = np.zeros(chunk.shape[0])
         for codec, _ in self.blocks:
-            total += codec.log_detail(chunk, Origin(self.names, rows))
+            total += codec.log_detail(chunk)
         return total
 
     def decoded(
-        self, units: Any, snap: bool, uniforms: Uniforms | None, observed: Array | None = None
+        self,
+        units: Any,
+        snap: bool,
+        uniforms: Uniforms | None = None,
+        observed: Array | None = None,
     ) -> decoding.Decoded:
         """``decode``, short of the container. ``observed`` has the rows' own cells."""
         if isinstance(units, torch.Tensor):
@@ -318,7 +340,3 @@ class Encoding:
         if self.columns.is_empty.any():
             decoded.blank(np.broadcast_to(self.columns.is_empty, decoded.numbers.shape))
         return decoded
-
-
-def _dense(chunk: Any) -> Array:
-    return np.asarray(chunk.toarray() if sparse.issparse(chunk) else chunk)

@@ -189,6 +189,8 @@ def widen(columns: Columns, table: Table) -> None:
     """Let the Gaussian and Bernoulli columns also hold what more rows hold."""
     chosen = np.setdiff1d(np.flatnonzero(columns.kind <= GAUSSIAN), list(columns.labels))
     chosen = chosen[(columns.kind[chosen] == GAUSSIAN) | columns.is_empty[chosen]]
+    if not len(chosen):
+        return
     ranges = Ranges(table.n_columns)
     for _, chunk in number_chunks(table, chosen):
         ranges.add(chunk, chosen)

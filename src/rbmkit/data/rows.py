@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,23 +26,23 @@ class _Source:
         self, table: Table, encoding: Encoding, dtype: torch.dtype, device: torch.device
     ) -> None:
         self.table, self.encoding, self.dtype, self.device = table, encoding, dtype, device
-        self._resident: Tensor | None = None
+        self.resident: Tensor | None = None
         self._view: Array | None = None
         self._is_settled = False
         self._warned: set[int] = set()
 
     def take(self, rows: Selection) -> Tensor:
-        if self._resident is None:
+        if self.resident is None:
             units = self.encoding.encode(
                 self.table.take(rows), self.dtype, rows=rows, warned=self._warned
             )
             # torch has no read-only tensors.
             return torch.from_numpy(np.require(units, requirements="W")).to(self.device, self.dtype)
         if isinstance(rows, slice):
-            return self._resident[rows]
+            return self.resident[rows]
         if self._view is not None:  # For a few rows, NumPy takes a third of torch's time.
             return torch.from_numpy(self._view.take(rows, 0))
-        return self._resident.index_select(0, torch.as_tensor(rows, device=self.device))
+        return self.resident.index_select(0, torch.as_tensor(rows, device=self.device))
 
     def settle(self) -> None:
         """Encode every row once and keep them on the device, if they are few enough."""
@@ -62,7 +62,7 @@ class _Source:
             resident = torch.empty(shape, dtype=self.dtype, device=self.device)
             for span in cells.spans(*shape):
                 resident[span] = self.take(span)
-        self._resident, self._is_settled = resident, True
+        self.resident, self._is_settled = resident, True
         if resident is not None and resident.is_cpu:
             self._view = resident.detach().numpy()
 
@@ -95,7 +95,7 @@ class Rows:
         device: torch.device | str,
         weights: Any = None,
     ) -> None:
-        self.width, self.is_sparse = encoding.width, table.is_sparse
+        self.table, self.width, self.is_sparse = table, encoding.width, table.is_sparse
         self._source = _Source(table, encoding, dtype, torch.device(device))
         self._select(None, weights)
         self.mean_weight = 1.0  # Of the weights as given; ``weights`` are scaled to mean 1.
@@ -133,6 +133,16 @@ class Rows:
         """The rows at ``indices`` on the CPU, as a new tensor (len(indices), width)."""
         self._source.settle()
         return self._source.take(self._in_table(np.asarray(indices)))
+
+    def gatherer(self) -> Callable[[Tensor], Tensor] | None:
+        """``take`` for indices on the device, or None if the rows are not all kept there."""
+        self._source.settle()
+        if (resident := self._source.resident) is None:
+            return None
+        if self._members is None:
+            return lambda indices: resident.index_select(0, indices)
+        members = torch.tensor(self._members, dtype=torch.int64, device=resident.device)
+        return lambda indices: resident.index_select(0, members[indices])
 
     def chunks(self, max_rows: int | None = None) -> Iterator[Tensor]:
         """Every row in order, a bounded number of cells at a time. Never write to a chunk."""

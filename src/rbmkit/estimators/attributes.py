@@ -12,6 +12,7 @@ from rbmkit.estimators.fitted import Array, Fitted
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.couplings import Dense
 from rbmkit.machine.edge import Edge
+from rbmkit.machine.layers.binned import unit_weights
 from rbmkit.machine.layers.gaussian import Gaussian
 from rbmkit.machine.layers.stack import parts_of
 from rbmkit.machine.machine import Machine
@@ -48,7 +49,9 @@ def dense_edges(machine: Machine) -> list[Edge]:
 
 def standardised_weights(machine: Machine) -> Array:
     """W' [hidden, visible], as the machine holds it."""
-    blocks = [as_array(edge.weights).T for edge in dense_edges(machine)]
+    blocks = [
+        as_array(unit_weights(machine.visible, edge.weights)).T for edge in dense_edges(machine)
+    ]
     return np.concatenate(blocks) if blocks else np.empty((0, machine.visible.size))
 
 
@@ -75,7 +78,8 @@ def _hidden_offsets(fitted: Fitted) -> Array:
     offsets = {name: np.zeros(layer.size) for name, layer in machine.hidden.items()}
     for edge in dense_edges(machine):
         if machine.layers[edge.upper].can_absorb:
-            offsets[edge.upper] = (encoding.shift / encoding.scale) @ as_array(edge.weights)
+            weights = as_array(unit_weights(machine.visible, edge.weights))
+            offsets[edge.upper] = (encoding.shift / encoding.scale) @ weights
     return np.concatenate([*offsets.values()])
 
 
@@ -168,13 +172,16 @@ def assign(fitted: Fitted, **given: Any) -> None:
     )
     if "intercept_visible_" in given and not machine.visible.can_absorb:
         raise ValueError("Spike-and-slab models have no visible bias to set: they centre the data.")
+    has_bins = "binned" in fitted.encoding.kinds
+    if "components_" in given and has_bins:
+        raise ValueError("A column's bins share their weights. Edit those in machine_ instead.")
     with editing(fitted):
         for part, span, _ in parts_of(machine.visible):
             if isinstance(part, Gaussian):
                 if (variances[span] <= 0).any():
                     raise ValueError("variance_ must be above 0.")
                 write([part.log_precision], np.log(scale[span] ** 2 / variances[span]))
-        if edges := dense_edges(machine):
+        if (edges := dense_edges(machine)) and not has_bins:
             write([edge.weights for edge in edges], (weights * scale).T)
         write(
             _biases(machine.hidden.values()), values["intercept_hidden_"] + _hidden_offsets(fitted)

@@ -1,10 +1,13 @@
 """Gibbs sampling of the missing (NaN) entries of rows, with the observed ones held."""
 
 import zlib
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from rbmkit.inference import enumerated
+from rbmkit.inference.fused import Fused
 from rbmkit.inference.posterior import Expectations, Posterior, hidden_means, padded
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
@@ -28,6 +31,14 @@ def draw_missing(
     machine: Machine, rows: Tensor, start: Tensor, n_sweeps: int, rng: RandomStream
 ) -> Tensor:
     """Rows of the even side, completed by clamped sweeps that begin with the values ``start``."""
+    if fused := Fused.of(machine):
+        return fused.run(rows, start, n_sweeps, 0, rng)[0]
+    return _swept(machine, rows, start, n_sweeps, rng)
+
+
+def _swept(
+    machine: Machine, rows: Tensor, start: Tensor, n_sweeps: int, rng: RandomStream
+) -> Tensor:
     rows = padded(machine, rows)
     free = rows.isnan()
     return machine.sweep(torch.where(free, start, rows), rng, free=free, n_sweeps=n_sweeps)
@@ -36,10 +47,40 @@ def draw_missing(
 def expectations(
     machine: Machine, rows: Tensor, start: Tensor, n_sweeps: int, seed: int
 ) -> Expectations:
+    """Means given each row's observed entries: exact if it has few gaps, and otherwise sampled."""
+    widths = rows.shape[1], machine.n_hidden, machine.n_hidden
+    found = Expectations(*(rows.new_empty(len(rows), width) for width in widths))
+    is_few = enumerated.has_few_gaps(machine, rows)
+    for chosen, method in (
+        (is_few, enumerated.expectations),
+        (~is_few, partial(sampled_expectations, start=start, n_sweeps=n_sweeps, seed=seed)),
+    ):
+        if chosen.any():
+            for whole, part in zip(found, method(machine, rows[chosen]), strict=True):
+                whole[chosen] = part
+    return found
+
+
+def sampled_expectations(
+    machine: Machine, rows: Tensor, start: Tensor, n_sweeps: int, seed: int
+) -> Expectations:
     """Average conditional means over ``n_sweeps`` sweeps of a few chains for each row."""
-    copies, rng = replicated(rows, _REPLICAS, seed)
-    free, size = padded(machine, copies).isnan(), rows.shape[1]
-    x = draw_missing(machine, copies, start, max(_BURN_IN, n_sweeps // 2), rng)
+    (copies, rng), n_burnt = replicated(rows, _REPLICAS, seed), max(_BURN_IN, n_sweeps // 2)
+    if fused := Fused.of(machine):
+        _, of_visible, of_hidden = fused.run(copies, start, n_burnt, n_sweeps, rng)
+        totals = [of_visible, of_hidden, of_hidden]
+    else:
+        totals = _totals(
+            machine, copies, _swept(machine, copies, start, n_burnt, rng), n_sweeps, rng
+        )
+    visible, value, activity = (t.view(_REPLICAS, len(rows), -1).mean(0) / n_sweeps for t in totals)
+    return Expectations(torch.where(rows.isnan(), visible, rows), value, activity)
+
+
+def _totals(
+    machine: Machine, rows: Tensor, x: Tensor, n_sweeps: int, rng: RandomStream
+) -> list[Tensor]:
+    free, size = padded(machine, rows).isnan(), rows.shape[1]
     totals = [x.new_zeros(len(x), width) for width in (size, *[machine.n_hidden] * 2)]
     for _ in range(n_sweeps):
         inputs = machine.up(x)
@@ -52,8 +93,7 @@ def expectations(
         totals[0] += (
             machine.visible.activity(inputs[machine.visible_name]) + (x - proposal)[:, :size]
         )
-    visible, value, activity = (t.view(_REPLICAS, len(rows), -1).mean(0) / n_sweeps for t in totals)
-    return Expectations(torch.where(rows.isnan(), visible, rows), value, activity)
+    return totals
 
 
 class Clamped(Posterior):

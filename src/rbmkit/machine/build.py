@@ -12,6 +12,7 @@ from rbmkit.machine.couplings import Convolutional, Coupling, Dense
 from rbmkit.machine.edge import Edge
 from rbmkit.machine.layer import Layer
 from rbmkit.machine.layers.bernoulli import Bernoulli
+from rbmkit.machine.layers.binned import Binned
 from rbmkit.machine.layers.categorical import Categorical
 from rbmkit.machine.layers.gaussian import Gaussian
 from rbmkit.machine.layers.real import DoubleReLU, ReLU, UnitGaussian
@@ -25,6 +26,7 @@ Blueprint = dict[str, Any]
 VISIBLE = "visible"
 KINDS: dict[str, type[Layer]] = {
     "bernoulli": Bernoulli,
+    "binned": Binned,
     "categorical": Categorical,
     "drelu": DoubleReLU,
     "gaussian": Gaussian,

@@ -61,9 +61,20 @@ class Codec(ABC):
         """log |dx/du| over each row's observed cells."""
         return 0.0
 
-    def log_detail(self, chunk: Array, origin: Origin) -> Array | float:
+    def log_detail(self, chunk: Any) -> Array | float:
         """log p(cells | units) for each row, where a unit stands for many values."""
         return 0.0
+
+    @abstractmethod
+    def outcomes(self, at: int) -> list[Any]:
+        """The labels, values or intervals that this codec's column ``at`` is divided into."""
+
+    @abstractmethod
+    def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
+        """Of those outcomes, for rows whose other cells are ``chunk``.
+
+        ``units`` (n_draws, n_rows, width) are draws of real units, and the means of others.
+        """
 
     def unit_names(self) -> list[str]:
         return [self.columns.name(column) for column in self.positions.tolist()]

@@ -1,6 +1,7 @@
 """Columns of 0 and 1, of grey levels, or of any two values."""
 
 import warnings
+from typing import Any
 
 import numpy as np
 
@@ -91,6 +92,14 @@ class BernoulliCodec(Codec):
             if snap or not columns.is_number_pair(column) or column in columns.categories:
                 codes = (on > 0.5).astype(np.intp)
                 decoded.labels[column] = labels_at(columns.labels[column], codes, np.isnan(on))
+
+    def outcomes(self, at: int) -> list[Any]:
+        column = int(self.positions[at])
+        is_boolean = self.columns.dtypes[column].startswith("bool")
+        return self.columns.labels.get(column, [False, True] if is_boolean else [0, 1])
+
+    def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
+        return np.stack([1 - units[0, :, at], units[0, :, at]], axis=1)
 
     def unit_names(self) -> list[str]:
         columns = self.columns

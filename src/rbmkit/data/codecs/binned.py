@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.stats import qmc
 
 from rbmkit.data import cells
@@ -17,7 +18,7 @@ from rbmkit.data.relation_search import MOST_COLUMNS, find_relations
 from rbmkit.data.survey import FULL_PRECISION, Survey
 from rbmkit.exceptions import DataWarning
 
-_N_QUANTILES = 64
+_QUANTILES_FOR_A_MEAN, _QUANTILES_FOR_BINS = 64, 1024
 
 
 class BinnedCodec(Codec):
@@ -80,10 +81,12 @@ class BinnedCodec(Codec):
             columns.bins = Bins.of(own)
 
     def layer(self) -> dict[str, Any]:
-        return {"kind": "binned", "sizes": self.sizes.tolist(), "shares": self.bins.share.tolist()}
+        shares, means = self.bins.share.tolist(), self.bins.mean.tolist()
+        return {"kind": "binned", "sizes": self.sizes.tolist(), "shares": shares, "means": means}
 
-    def numbers(self, chunk: Array, origin: Origin) -> Array:
-        values = cells.as_numbers(chunk, self.positions, origin)
+    def _numbers(self, chunk: Any, origin: Origin | None = None) -> Array:
+        origin = origin or Origin(self.columns.names, slice(0))
+        values = cells.as_numbers(cells.dense(chunk), self.positions, origin)
         return _written(values, self.columns.decimals[self.positions])
 
     def _terms(self, values: Array) -> tuple[Array, Array | float]:
@@ -95,11 +98,11 @@ class BinnedCodec(Codec):
         return terms, surplus
 
     def encode(self, chunk: Array, units: Array, origin: Origin) -> None:
-        terms = self._terms(self.numbers(chunk, origin))[0]
+        terms = self._terms(self._numbers(chunk, origin))[0]
         self._set_one_hot(np.where(np.isnan(terms), -1, self.bins.find(terms) - self.starts), units)
 
-    def log_detail(self, chunk: Array, origin: Origin) -> Array:
-        values = self.numbers(chunk, origin)
+    def log_detail(self, chunk: Any) -> Array:
+        values = self._numbers(chunk)
         terms, surplus = self._terms(values)
         bins = self.bins.find(terms)
         nearest = self.bins.on_grid(terms, bins)  # An inferred value may just miss its bin.
@@ -135,13 +138,15 @@ class BinnedCodec(Codec):
         if self.relations is not None:
             members, observed = self.relations.members, np.full(shape, np.nan)
             if decoded.observed is not None:
-                observed = self.numbers(decoded.observed, Origin(self.columns.names, slice(0)))
+                observed = self._numbers(decoded.observed)
             open_rows = np.flatnonzero(np.isnan(observed[:, members]).any(1))
-            numbers[:, members] = np.where(np.isnan(observed), numbers, observed)[:, members]
-            n_draws = _N_QUANTILES if uniforms is None else 1
+            drawn, numbers = numbers, np.where(np.isnan(observed), numbers, observed)
+            n_draws = _QUANTILES_FOR_A_MEAN if uniforms is None else 1
             for span in cells.spans(len(open_rows), n_draws * self.width):
                 rows = open_rows[span]
-                terms = self._quantiles(units[rows]) if uniforms is None else numbers[None, rows]
+                terms = (
+                    self._quantiles(units[rows], n_draws) if uniforms is None else drawn[None, rows]
+                )
                 numbers[np.ix_(rows, members)] = self._restored(terms, observed[rows]).mean(0)
         if snap:
             on_grid = bins.on_grid(numbers, bins.find(numbers))
@@ -149,10 +154,10 @@ class BinnedCodec(Codec):
             numbers = self.columns.possible(numbers, self.positions)
         decoded.set_numbers(self.positions, np.where(gaps, np.nan, numbers))
 
-    def _quantiles(self, probabilities: Array) -> Array:
+    def _quantiles(self, probabilities: Array, n_draws: int) -> Array:
         """Evenly spread draws of each row's terms, since a relation in logarithms is not linear."""
-        points = qmc.Sobol(len(self.positions), scramble=False).random(_N_QUANTILES)
-        uniforms = points[:, None] + 0.5 / _N_QUANTILES
+        points = qmc.Sobol(len(self.positions), scramble=False).random(n_draws)
+        uniforms = points[:, None] + 0.5 / n_draws
         return self.bins.value(*self.bins.pick(probabilities[None], uniforms))
 
     def _restored(self, terms: Array, observed: Array) -> Array:
@@ -162,6 +167,50 @@ class BinnedCodec(Codec):
         low, high = (end[self.positions[members]] for end in (self.columns.low, self.columns.high))
         # Clipping alone would pile values on the ends of the range.
         return np.asarray((2 * values.clip(low, high) - values).clip(low, high))
+
+    def _own_bins(self, at: int) -> tuple[Bins, int]:
+        """The bins of a column's values, rather than of its residual, and its place among them."""
+        if self.relations is None or self.columns.derived_bins is None or not self.is_derived[at]:
+            return self.bins, at
+        derived = self.relations.members[self.relations.is_derived].tolist()
+        return self.columns.derived_bins, derived.index(at)
+
+    def is_impossible(self, values: Array) -> Array:
+        """Which values (n_rows, n_columns) lie outside their column's range, or between its few."""
+        low, high = self.columns.low[self.positions], self.columns.high[self.positions]
+        has_few = np.logical_and.reduceat(self.bins.is_point, self.starts) & ~self.is_derived
+        is_other = ~np.isclose(values, self.bins.low[self.bins.find(values)], 1e-6, 0) & ~np.isnan(
+            values
+        )
+        return np.asarray((values < low) | (values > high) | (has_few & is_other))
+
+    def outcomes(self, at: int) -> list[Any]:
+        bins, place = self._own_bins(at)
+        ends = np.stack([bins.low, bins.high], axis=1)[bins.owner == place]
+        if (decimals := self.columns.decimals[self.positions[at]]) != FULL_PRECISION:
+            ends = ends.round(decimals)
+        pairs = [map(cells.parse_number, pair) for pair in ends.tolist()]
+        if (ends[:, 0] == ends[:, 1]).all():
+            return [low for low, _ in pairs]
+        return [pd.Interval(low, high, closed="both") for low, high in pairs]
+
+    def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
+        (bins, place), (means,) = self._own_bins(at), units
+        own = np.flatnonzero(bins.owner == place)
+        found = np.empty((len(means), len(own))) if self.is_derived[at] else means[:, own]
+        if self.relations is None or at not in (members := self.relations.members.tolist()):
+            return found
+        observed = self._numbers(chunk)
+        # Its own units tell all, unless a relation has a say.
+        is_related = (~np.isnan(observed) & self.is_derived).any(1) | self.is_derived[at]
+        related = np.flatnonzero(is_related)
+        for span in cells.spans(len(related), _QUANTILES_FOR_BINS * self.width):
+            rows = related[span]
+            terms = self._quantiles(means[rows], _QUANTILES_FOR_BINS)
+            values = self._restored(terms, observed[rows])[:, :, members.index(at)]
+            counts = (np.searchsorted(bins.cuts[own], values)[:, :, None] == own - own[0]).sum(0)
+            found[rows] = (counts + bins.share[own]) / (_QUANTILES_FOR_BINS + 1)
+        return found
 
     def unit_names(self) -> list[str]:
         names = [

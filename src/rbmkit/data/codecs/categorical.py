@@ -45,6 +45,12 @@ class CategoricalCodec(Codec):
             codes = units[:, start : start + len(choices)].argmax(axis=1)
             decoded.labels[column] = labels_at(choices, codes, np.isnan(units[:, start]))
 
+    def outcomes(self, at: int) -> list[Any]:
+        return self.columns.labels[int(self.positions[at])]
+
+    def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
+        return units[0, :, self.starts[at] : self.starts[at] + self.sizes[at]]
+
     def unit_names(self) -> list[str]:
         return [
             f"{self.columns.name(column)}={label}"

@@ -1,9 +1,14 @@
 """Numeric columns as standardised real units."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
+from scipy.special import ndtri
 from torch import Tensor
 
 from rbmkit.data import cells
+from rbmkit.data.binning import MOST_BINS
 from rbmkit.data.cells import Array, Origin, column_title
 from rbmkit.data.codecs.base import Codec
 from rbmkit.data.columns import GAUSSIAN, Columns
@@ -68,6 +73,24 @@ class GaussianCodec(Codec):
 
     def log_jacobian(self, units: Tensor) -> Tensor:
         return (~units.isnan()).to(units) @ units.new_tensor(np.log(self._scale))
+
+    def _cuts(self, at: int) -> tuple[Array, list[Any]]:
+        """Between its values if it has a few whole ones, or else at the quantiles of a normal."""
+        low, high = (end[self.positions[at]] for end in (self.columns.low, self.columns.high))
+        if self.columns.is_whole[self.positions[at]] and high - low < MOST_BINS:
+            return np.arange(low, high) + 0.5, list(range(int(low), int(high) + 1))
+        cuts = self._shift[at] + self._scale[at] * ndtri(np.arange(1, MOST_BINS) / MOST_BINS)
+        cuts = cuts[~((cuts <= low) | (cuts >= high))]
+        ends = [np.fmax(low, -np.inf), *cuts, np.fmin(high, np.inf)]
+        return cuts, list(pd.IntervalIndex.from_breaks(ends, closed="both"))
+
+    def outcomes(self, at: int) -> list[Any]:
+        return self._cuts(at)[1]
+
+    def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
+        cuts = self._cuts(at)[0]
+        found = np.searchsorted(cuts, units[:, :, at] * self._scale[at] + self._shift[at])
+        return np.asarray((found[:, :, None] == np.arange(len(cuts) + 1)).mean(0))
 
     def prior(self) -> tuple[Array, Array]:
         return np.zeros(self.width), np.ones(self.width)

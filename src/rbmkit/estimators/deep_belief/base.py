@@ -40,6 +40,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
     ----------
     layers : ``(name, model)`` pairs, from the data upward, as in a ``Pipeline``. Each model is an
         ``RBM``, a ``CardinalityRBM`` or a ``SpikeSlabRBM``, and holds its own pretraining settings.
+        The first may be a ``TableRBM``, or have binned columns.
     pretrain : False takes the layers as already fitted, and fine-tunes copies of them.
     learning_rate, output_learning_rate : the step sizes of the pretrained layers and of the linear
         output. They hold for half the run and then fall to zero.
@@ -260,8 +261,8 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
         """An independent copy of the fine-tuned network: a child for each layer, then ``output``.
 
         It takes complete rows (..., n_visible) in the units of ``X``. The columns are the first
-        layer's ``visible_names_``: those of ``X``, with a 0/1 column for each category. It gives a
-        classifier's logits (..., n_classes), or a regressor's predictions (..., n_targets).
+        layer's ``visible_names_``: those of ``X``, with a 0/1 column for each category or bin. It
+        gives a classifier's logits (..., n_classes), or a regressor's predictions (..., n_targets).
         """
         check_is_fitted(self)
         network: nn.Sequential = modules.plain(self._network)

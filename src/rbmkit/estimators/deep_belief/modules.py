@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from rbmkit.kernels import binned
 from rbmkit.kernels.products import matmul
 from rbmkit.kernels.torch.spike_slab import drive, slab_mean
 
@@ -83,6 +84,25 @@ class Standardise(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x[..., self.order] - self.shift) / self.scale
+
+
+class BinStatistics(nn.Module):
+    """Replaces the one-hot bins, from the unit ``first`` on, by their fixed statistics T."""
+
+    basis: Tensor
+    starts: Tensor
+    owner: Tensor
+
+    def __init__(self, first: int, basis: Tensor, starts: Tensor, owner: Tensor) -> None:
+        super().__init__()
+        self.first = first
+        for name, values in {"basis": basis, "starts": starts, "owner": owner}.items():
+            self.register_buffer(name, values.clone())
+
+    def forward(self, x: Tensor) -> Tensor:
+        bins = x[..., self.first :].reshape(-1, len(self.owner))
+        statistics = binned.statistics(bins, self.basis, self.starts, self.owner)
+        return torch.cat([x[..., : self.first], statistics.reshape(*x.shape[:-1], -1)], -1)
 
 
 class SpikeSlab(nn.Module):

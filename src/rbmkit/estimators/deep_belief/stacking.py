@@ -15,10 +15,19 @@ from rbmkit.data.table import Table, as_table
 from rbmkit.estimators import arguments
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.cardinality import CardinalityRBM
-from rbmkit.estimators.deep_belief.modules import Dense, SpikeSlab, Standardise, parameter
+from rbmkit.estimators.deep_belief.modules import (
+    BinStatistics,
+    Dense,
+    SpikeSlab,
+    Standardise,
+    parameter,
+)
 from rbmkit.estimators.rbm import RBM
 from rbmkit.estimators.spike_slab import SpikeSlabRBM
+from rbmkit.estimators.table import TableRBM
 from rbmkit.machine.gates import CountLimit, CountPotential, Gate
+from rbmkit.machine.layers.binned import Binned
+from rbmkit.machine.layers.stack import parts_of
 from rbmkit.nn import CardinalityMarginals
 
 Layers = dict[str, BaseRBM]
@@ -50,10 +59,11 @@ def checked(layers: Any, reserved: set[str]) -> Layers:
             raise ValueError(f"Layer {name!r} has real hidden units, which cannot be stacked.")
     for name, layer in layers[1:]:
         visible = getattr(layer, "visible", "gaussian")
-        if "categorical" in (visible.values() if isinstance(visible, dict) else [visible]):
+        kinds = set(visible.values()) if isinstance(visible, dict) else {visible}
+        if kinds & {"categorical", "binned"} or isinstance(layer, TableRBM):
             raise ValueError(
-                f"Layer {name!r} reads its inputs as categories, which have no gradient. Only the "
-                'first layer can; give this one visible="auto".'
+                f"Layer {name!r} reads its inputs as categories or bins, which have no gradient. "
+                'Only the first layer can; make this one an RBM with visible="auto".'
             )
     places = {(arguments.torch_dtype(m.dtype), arguments.torch_device(m.device)) for _, m in layers}
     if len(places) > 1:
@@ -119,6 +129,15 @@ def _activation(gate: Gate) -> nn.Module:
     return nn.Sequential(nn.Unflatten(-1, (gate.n_groups, -1)), marginals, nn.Flatten(-2))
 
 
+def _statistics(layer: BaseRBM) -> list[nn.Module]:
+    """What turns bins into the statistics that share their weights: one module, or none."""
+    visible = layer.machine_.visible
+    part, span, _ = parts_of(visible)[-1]
+    if not isinstance(part, Binned):
+        return []
+    return [BinStatistics(span.start, part.basis, part.blocks.starts, part.blocks.owner)]
+
+
 def _expectation(layer: BaseRBM) -> list[nn.Module]:
     """The layer's ``transform`` as a function of its visible units."""
     units: Any = layer.machine_.layers["hidden"]
@@ -126,7 +145,7 @@ def _expectation(layer: BaseRBM) -> list[nn.Module]:
     assert weights is not None
     gate = _activation(units.gate)
     if not isinstance(layer, SpikeSlabRBM):
-        return [Dense(weights.weights, units.bias), gate]
+        return [*_statistics(layer), Dense(weights.weights, units.bias), gate]
     return [
         SpikeSlab(
             weights=weights.weights,

@@ -1,0 +1,151 @@
+"""Questions about some columns given others: their probabilities, and samples."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from rbmkit.data import cells
+from rbmkit.data.cells import Origin
+from rbmkit.data.codecs.binned import BinnedCodec
+from rbmkit.data.decoding import Decoded
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.table import Table, as_table
+from rbmkit.estimators.arguments import whole
+from rbmkit.estimators.fitted import DRAWING_SWEEPS, Array, Fitted
+from rbmkit.estimators.gaps import uniforms_of
+from rbmkit.estimators.progress import row_progress
+from rbmkit.inference.clamped import draw_missing, replicated
+from rbmkit.inference.held import Held
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+
+_AVERAGED_SWEEPS = 200
+_REAL_DRAWS = 256
+# A derived column has no unit of its own to hold. So this many rows are drawn for each one wanted,
+# and those that come nearest to it are kept.
+_OVERSAMPLING = 10
+
+
+def _partial_table(encoding: Encoding, X: Any, owner: str) -> Table:
+    """``X`` as rows of the fitted columns. Those that it does not name are gaps."""
+    if isinstance(X, Mapping | pd.Series):
+        named = {encoding.position(key): value for key, value in X.items()}
+        row = np.full((1, encoding.n_columns), None, object)
+        row[0, list(named)] = list(named.values())
+        return as_table(row)
+    table = as_table(X)
+    if table.names is not None and encoding.names is not None:
+        present = set(map(str, table.names))
+        if absent := [name for name in encoding.names if str(name) not in present]:
+            blank = pd.DataFrame(np.nan, table.index, absent)
+            table = as_table(pd.concat([table.frame, blank], axis=1))
+    return encoding.align(table, owner)
+
+
+def probabilities(fitted: Fitted, X: Any, key: Any, owner: str, verbose: int) -> Any:
+    """A frame of p(each outcome of the column ``key`` | the rest of the row)."""
+    encoding, machine = fitted.encoding, fitted.precise
+    column, table = encoding.position(key), _partial_table(encoding, X, owner)
+    if encoding.columns.is_empty[column]:
+        raise ValueError(f"The model saw no value in {cells.column_title(encoding.names, column)}.")
+    codec, block = next(pair for pair in encoding.blocks if column in pair[0].positions)
+    at, parts, warned = int(np.searchsorted(codec.positions, column)), [], set[int]()
+    n_draws = _REAL_DRAWS if encoding.kinds[column] == "gaussian" else 1
+    with row_progress("Predicting", table.n_rows, verbose) as advance:
+        for span in cells.spans(
+            table.n_rows, encoding.width, max(1, machine.rows_per_block // n_draws)
+        ):
+            chunk = cells.without(table.take(span), column)
+            units = encoding.encode(chunk, np.float64, rows=span, warned=warned)
+            v = torch.from_numpy(units).to(machine.like)
+            if n_draws == 1:
+                v = fitted.filled(v, _AVERAGED_SWEEPS)
+            else:
+                copies, rng = replicated(v, n_draws, seed=0)
+                start = fitted.moments.even_mean(machine)
+                v = draw_missing(machine, copies, start, DRAWING_SWEEPS, rng)
+            drawn = v[:, block].numpy(force=True).reshape(n_draws, len(chunk), -1)
+            parts.append(codec.probabilities(at, drawn, chunk))
+            advance(len(chunk))
+    return pd.DataFrame(np.concatenate(parts), table.index, codec.outcomes(at))
+
+
+class Given:
+    """Values that every sample must have."""
+
+    def __init__(self, encoding: Encoding, given: Any) -> None:
+        if not isinstance(given, Mapping | pd.Series):
+            raise ValueError(f"given must be a dict from column to value, not {given!r}.")
+        self._cells = _partial_table(encoding, given, "the model").take(slice(None))
+        self._numbers = np.full(encoding.n_columns, np.nan)
+        numeric = np.setdiff1d(np.arange(encoding.n_columns), list(encoding.columns.labels))
+        origin = Origin(encoding.names, slice(0))
+        self._numbers[numeric] = cells.as_numbers(self._cells, numeric, origin)[0]
+        units = encoding.encode(self._cells, np.float64, warned=set(range(encoding.n_columns)))
+        _check_possible(encoding, self._cells, self._numbers, units)
+        self._units = torch.from_numpy(units)
+        self._encoding, self.is_given = encoding, ~cells.missing(self._cells)[0]
+        self._unheld = [
+            column
+            for column, parents in encoding.columns.parents().items()
+            if self.is_given[column] and not self.is_given[parents].all()
+        ]
+
+    def machine(self, machine: Machine) -> Machine:
+        """The machine to draw from."""
+        return Held(machine, self._units)
+
+    def n_draws(self, n_samples: Any) -> int:
+        """The draws that ``decoded`` needs, to give so many samples."""
+        return whole("n_samples", n_samples) * (_OVERSAMPLING if self._unheld else 1)
+
+    def decoded(self, v: Tensor, **options: Any) -> Decoded:
+        """The rows that are kept of the draws ``v``, with the given values exactly."""
+        if self._unheld:
+            drawn = self._encoding.decoded(v, **options).numbers[:, self._unheld]
+            misses = np.square((drawn - self._numbers[self._unheld]) / (drawn.std(0) + 1e-300)).sum(
+                1
+            )
+            v = v[np.sort(misses.argsort()[: len(v) // _OVERSAMPLING])]
+        decoded = self._encoding.decoded(v, observed=self._cells.repeat(len(v), 0), **options)
+        decoded.numbers = np.where(np.isnan(self._numbers), decoded.numbers, self._numbers)
+        return decoded
+
+
+def as_rows(
+    fitted: Fitted, v: Tensor, rng: RandomStream, given: Given | None, *, mean: bool, gaps: bool
+) -> Any:
+    """Samples as rows like the training data; with ``gaps``, missing the cells that its rows do."""
+    encoding = fitted.encoding
+    options: dict[str, Any] = {"snap": not mean, "uniforms": None if mean else uniforms_of(rng)}
+    decoded = (given or encoding).decoded(v, **options)
+    if gaps:
+        generator = np.random.default_rng(abs(int(rng.counters(1))))
+        mask = encoding.draw_gaps(len(decoded.numbers), generator)
+        decoded.blank(mask if given is None else mask & ~given.is_given)
+    return encoding.as_rows(decoded, snap=not mean)
+
+
+def _check_possible(encoding: Encoding, row: Array, numbers: Array, units: Array) -> None:
+    columns = encoding.columns
+    for column in encoding.unit_column[encoding.unseen(row, units)[0]].tolist()[:1]:
+        raise ValueError(
+            f"given has {row[0, column]!r} for {cells.column_title(encoding.names, column)}, whose "
+            f"values are {cells.listing(columns.labels[column], 10)}."
+        )
+    # A Gaussian unit can go beyond the training range, but bins cannot.
+    is_outside = columns.is_empty & ~cells.missing(row)[0]
+    is_outside |= columns.is_whole & (numbers % 1 > 0)
+    for codec, _ in encoding.blocks:
+        if isinstance(codec, BinnedCodec):
+            is_outside[codec.positions] |= codec.is_impossible(numbers[None, codec.positions])[0]
+    for column in np.flatnonzero(is_outside).tolist()[:1]:
+        known = f" Its values run from {columns.low[column]:g} to {columns.high[column]:g}."
+        raise ValueError(
+            f"given has {row[0, column]} for {cells.column_title(encoding.names, column)}, where "
+            f"the model has seen nothing like it.{known * (not np.isnan(columns.low[column]))}"
+        )

@@ -1,0 +1,14 @@
+"""``basis`` is [K, bins]. ``owner`` gives each bin's column, and ``starts`` the columns' bounds."""
+
+from torch import Tensor
+
+
+def statistics(x: Tensor, basis: Tensor, starts: Tensor, owner: Tensor) -> Tensor:
+    """From a weight for each bin [rows, bins] to each column's statistics [rows, columns · K]."""
+    sums = x.new_zeros(len(x), len(starts) - 1, len(basis))
+    return sums.index_add(1, owner, x[:, :, None] * basis.T).flatten(1)
+
+
+def logits(inputs: Tensor, basis: Tensor, starts: Tensor, owner: Tensor) -> Tensor:
+    """The transpose of ``statistics``."""
+    return (inputs.unflatten(1, (-1, len(basis))).index_select(1, owner) * basis.T).sum(2)
