@@ -56,9 +56,10 @@ ROWS = {
 # Settings compared in the whole pipeline, on validation images. Seven epochs are the default.
 FINALISTS = {
     f"activity-{percent}-epochs-{n_iter}": spike_slab(sparsity=percent / 100, n_iter=n_iter)
-    for percent, lengths in {5: [7], 10: [7, 20], 12: [40], 15: [7, 126], 20: [63]}.items()
+    for percent, lengths in {5: [7], 10: [7, 20, 63], 12: [40], 15: [7, 126], 20: [63]}.items()
     for n_iter in lengths
 } | {
+    **{f"no-penalty-epochs-{n}": spike_slab(sparsity=None, n_iter=n) for n in (7, 63)},
     "activity-15-more-patches": on_more_patches(),
     "activity-12-more-patches": on_more_patches(sparsity=0.12),
     "activity-15-more-patches-3-sweeps": on_more_patches(gibbs_steps=3),

@@ -22,12 +22,15 @@ class Gate:
     is_learned = False
 
     def mean(self, drive: Tensor, bias: Tensor) -> Tensor:
+        """P(h_j = 1) for the logits ``drive + bias``."""
         return bernoulli.mean(drive, bias)
 
     def sample(self, drive: Tensor, bias: Tensor, rng: RandomStream) -> Tensor:
+        """An exact draw of h for each row."""
         return bernoulli.sample(drive, bias, rng.counters(drive.shape[0]))
 
     def log_partition(self, drive: Tensor, bias: Tensor) -> Tensor:
+        """log Σ_h ψ(h) exp(logits·h) for each row."""
         return bernoulli.log_partition(drive, bias)
 
     def log_weight(self, h: Tensor) -> Tensor:
@@ -39,9 +42,11 @@ class Gate:
         return n_units
 
     def parameters(self) -> Parameters:
+        """What is learned of ψ."""
         return {}
 
     def gradient(self, drive: Tensor, bias: Tensor, row_weights: Tensor) -> Parameters:
+        """The derivatives of the weighted sum of ``log_partition`` by ``parameters``."""
         return {}
 
     def scale_energy(self, beta: float) -> None:
@@ -49,7 +54,17 @@ class Gate:
 
 
 class CountLimit(Gate):
-    """From ``min_count`` to ``k`` units are on in each of ``n_groups`` consecutive groups."""
+    """A gate for ``Bernoulli`` units that limits how many are on, with exact inference.
+
+    Parameters
+    ----------
+    min_count, k : the fewest and the most that are on.
+    n_groups : splits the units into equal consecutive groups, each with its own count.
+
+    Examples
+    --------
+    >>> exactly_one = Bernoulli(10, CountLimit(1, 1))
+    """
 
     is_independent = False
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rbmkit.kernels import half_normal
 from rbmkit.kernels.random import RandomStream
-from rbmkit.machine import half_normal
 from rbmkit.machine.constraint import Constraint
 from rbmkit.machine.couplings import Coupling
 from rbmkit.machine.edge import LINEAR, Edge
@@ -201,7 +201,8 @@ class DoubleReLU(RealUnits):
     def _side_moments(self, drive: Tensor) -> tuple[Tensor, Tensor]:
         """E[|h|; side] and E[h²/σ²; side] for each side."""
         deviations, z, log_mass = self._sides(drive)
-        shares, first = (log_mass + deviations.log()).softmax(0), half_normal.mean(z, log_mass)
+        masses = log_mass + deviations.log()
+        shares, first = torch.sigmoid(masses - masses.flip(0)), half_normal.mean(z, log_mass)
         return shares * deviations * first, shares * (1 + z * first)
 
     def _means(self, drive: Tensor) -> Tensor:

@@ -1,11 +1,11 @@
-"""The density ∝ exp(zt - t²/2) on t ≥ 0: a normal of mean z, truncated at zero."""
+"""A normal of mean z, truncated at zero."""
 
 import math
 
 import torch
 from torch import Tensor
 
-_FAR_TAIL = -10.0  # Below here Φ(z) times a small uniform draw underflows in float32.
+FAR_TAIL = -10.0  # Below here Φ(z) times a small uniform draw underflows in float32.
 
 
 def log_mass(z: Tensor) -> Tensor:
@@ -25,10 +25,10 @@ def mean(z: Tensor, log_mass: Tensor) -> Tensor:
 
 def draw(z: Tensor, uniform: Tensor) -> Tensor:
     """t, by inverting its upper tail at ``uniform``."""
-    near = z.clamp_min(_FAR_TAIL)
+    near = z.clamp_min(FAR_TAIL)
     inverted = near - torch.special.ndtri(uniform * 0.5 * torch.erfc(-near / math.sqrt(2)))
     # Far out, log P(T > t) = -(|z| + 1/|z|) t - t²/2, to a part in z⁴.
-    far = -z.clamp_max(_FAR_TAIL)
+    far = -z.clamp_max(FAR_TAIL)
     slope, excess = far + 1 / far, -2 * uniform.log()
     expanded = excess / (slope + (slope.square() + excess).sqrt())
-    return torch.where(z < _FAR_TAIL, expanded, inverted.clamp_min(0))
+    return torch.where(z < FAR_TAIL, expanded, inverted.clamp_min(0))
