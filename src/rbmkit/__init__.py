@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from rbmkit.estimators.persistence import load
     from rbmkit.estimators.rbm import RBM
     from rbmkit.estimators.spike_slab import SpikeSlabRBM
+    from rbmkit.estimators.table import TableRBM
     from rbmkit.io import read
 
 __version__ = "0.1.0"
@@ -37,6 +38,7 @@ _HOMES = {
     "RBMImputer": "estimators.imputer",
     "sequence_weights": "data.weights",
     "SpikeSlabRBM": "estimators.spike_slab",
+    "TableRBM": "estimators.table",
     "compare": "analysis.comparison",
     "load": "estimators.persistence",
     "read": "io",
@@ -53,6 +55,7 @@ __all__ = [
     "PatchFeatures",
     "RBMImputer",
     "SpikeSlabRBM",
+    "TableRBM",
     "compare",
     "load",
     "read",

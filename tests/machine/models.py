@@ -69,6 +69,8 @@ def convolutional(image_shape, filter_size, n_filters, n_global, rule):
 BINARY, REAL, MIXED = visible(5), visible(0, 2), visible(2, 1, (3,))
 SOFT = {"log_potential": [0.0, 0.0, -0.5, -2.0], "is_learned": False}
 LEARNED = {"log_potential": [0.0, 0.0, 0.0], "is_learned": True}
+SHARES = [0.3, 0.1, 0.1, 0.05, 0.15, 0.1, 0.1, 0.1, 0.2, 0.5, 0.3]
+BINS = {"kind": "binned", "sizes": (8, 3), "shares": SHARES, "means": [*range(8), 1, 2, 9]}
 
 CASES = {
     "bernoulli": Case(dense(BINARY, 4)),
@@ -76,6 +78,7 @@ CASES = {
     "categorical": Case(dense(visible(0, 0, (3, 2, 4)), 4)),
     "discrete_mixture": Case(dense(visible(2, 0, (3, 2)), 4)),
     "mixed": Case(dense(MIXED, 4)),
+    "binned": Case(dense([*visible(1, 0, (2,)), BINS], 3), weight=0.5),
     "at_most": Case(dense(BINARY, 5, count(2))),
     "one_of_many": Case(dense(BINARY, 8, count(1))),
     "range": Case(dense(MIXED, 5, count(3, 2))),

@@ -68,7 +68,11 @@ def test_the_gaussian_given_spikes_has_the_moments_of_the_joint(name):
     assert_near(precision, oracle.precisions())
 
 
-@models(lambda case: m.is_slab(case) or (m.is_gated(case) and case.layout["category_sizes"]))
+def ends_in_categories(case):
+    return m.is_gated(case) and case.blueprint["visible"][-1]["kind"] == "categorical"
+
+
+@models(lambda case: m.is_slab(case) or ends_in_categories(case))
 def test_fixing_the_gauge_leaves_the_distribution_alone(name):
     machine, v = m.randomised(m.CASES[name]), m.rows_for(name)
     before, weights = m.oracle_of(machine).log_joint(v), m.first_weights(machine).clone()

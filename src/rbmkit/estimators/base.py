@@ -14,7 +14,7 @@ from torch import Tensor
 from rbmkit.data.rows import Rows
 from rbmkit.data.table import as_table
 from rbmkit.data.weights import normalised_weights
-from rbmkit.estimators import attributes, features, fitting, gaps, samples, scores
+from rbmkit.estimators import attributes, conditionals, features, fitting, gaps, samples, scores
 from rbmkit.estimators.arguments import dtype_name, flag, number, seed_from, torch_device, whole
 from rbmkit.estimators.checkpoints import SECONDS_BETWEEN_SAVES, check_writable
 from rbmkit.estimators.defaults import Defaults
@@ -181,6 +181,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         if self.__sklearn_is_fitted__():
             rows = self._rows(X, self._fitted.machine, sample_weight)
             fitting.take_in(self, self._fitted, rows)
+            self._fitted.encoding.widen(rows.table)
         else:
             seed, design = seed_from(self.random_state), self._design(X, sample_weight)
             self._state, rows, _ = fitting.start(
@@ -269,6 +270,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         mean: bool = False,
         beta: float = 1.0,
         hidden: Any = None,
+        given: Any = None,
+        gaps: bool = False,
         random_state: Any = None,
     ) -> Any:
         """Draw new rows from the model.
@@ -284,6 +287,9 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         beta : the β of p(v, h) ∝ exp(-βE(v, h)). Above 1, samples keep closer to the modes.
         hidden : hidden units to hold fixed: a dict from a unit's number to its value, or a value
             for every unit with NaN for those that stay free. Slabs always stay free.
+        given : a dict from column to the value that every sample has there.
+        gaps : whether samples lack cells as the training rows did. Each takes the pattern of one
+            of those rows, whatever its own values.
         random_state : the seed. With none, each call draws anew.
 
         Returns
@@ -294,15 +300,21 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         --------
         >>> rows = model.sample(100)
         >>> with_feature_3 = model.sample(100, hidden={3: 1})
+        >>> northern = model.sample(100, given={"site": "north"})
         """
         fitted, mean = self._fitted, flag("mean", mean)
+        held = None if given is None else conditionals.Given(fitted.encoding, given)
         machine = samples.sampled_machine(fitted.machine, beta, hidden)
+        if held is not None:
+            machine, n_samples = held.machine(machine), held.n_draws(n_samples)
         rows, rng = None if start is None else self._rows(start, machine), self._rng(random_state)
         v, doubts = samples.sample(
             fitted, machine, n_samples, rng, method=method, n_steps=n_steps, start=rows, mean=mean
         )
         self._warn(doubts, MixingWarning)
-        return self._decode(v, snap=not mean)
+        return self._shaped(
+            conditionals.as_rows(fitted, v, rng, held, mean=mean, gaps=flag("gaps", gaps))
+        )
 
     @plain_torch()
     def gibbs(self, X: Any, n_steps: int = 1, *, random_state: Any = None) -> Any:
@@ -328,7 +340,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
             moved = self.gibbs(row, n_steps, random_state=random_state)
             return getattr(moved, "iloc", moved)[0]
         units = self._map(X, fitted.machine, lambda v: samples.moved(fitted, v, rng, n_steps))
-        return self._decode(units, snap=True, like=X)
+        return self._decode(units, snap=True, like=X, uniforms=gaps.uniforms_of(rng))
 
     @plain_torch()
     def sample_hidden(self, X: Any, *, random_state: Any = None) -> Array:
@@ -388,13 +400,44 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         if n_draws is None:
             seed, rows = seed_from(random_state or 0), self._rows(flat, fitted.precise)
             return self._shaped(
-                gaps.with_estimates(fitted, flat, rows, n_steps, seed, snap=not mean)
+                gaps.with_estimates(
+                    fitted, flat, rows, n_steps, seed, snap=not mean, verbose=self.verbose
+                )
             )
         if mean:
             raise ValueError("Ask for either mean=True or n_draws, not both.")
         rows, rng = self._rows(flat, fitted.machine), self._rng(random_state)
-        copies = range(whole("n_draws", n_draws))
-        return [self._shaped(gaps.with_draws(fitted, flat, rows, n_steps, rng)) for _ in copies]
+        n_draws = whole("n_draws", n_draws)
+        copies = gaps.drawn_copies(fitted, flat, rows, n_steps, rng, n_draws, self.verbose)
+        return [self._shaped(copy) for copy in copies]
+
+    @plain_torch()
+    def conditional(self, X: Any, column: Any) -> Any:
+        """The probabilities of one column's values, given the rest of each row.
+
+        They are exact where few other cells are missing, unless the column is Gaussian or in a
+        tight relation.
+
+        Parameters
+        ----------
+        X : rows like the training data, or one row as a dict. Columns that it lacks are gaps, and
+            its own values of ``column`` are ignored.
+        column : a name, or a number.
+
+        Returns
+        -------
+        A data frame with a row for each row of ``X``, and a column for each label or value, or for
+        each ``pandas.Interval`` of values if there are many.
+
+        Examples
+        --------
+        >>> p = model.conditional({"film_25": 4, "film_42": 2}, "film_11")
+        >>> expected_stars = p @ p.columns
+        """
+        flat = self._flat(X, self._fitted.machine)
+        return conditionals.probabilities(
+            self._fitted, flat, column, type(self).__name__, self.verbose
+        )
 
     # Scores.
 
@@ -414,7 +457,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         --------
         >>> most_typical = model.free_energy(X).argmin()
         """
-        return scores.free_energies(self._fitted, self._rows(X, self._fitted.precise))[0]
+        rows = self._rows(X, self._fitted.precise)
+        return scores.free_energies(self._fitted, rows, verbose=self.verbose)[0]
 
     @plain_torch()
     def log_partition(
@@ -448,12 +492,15 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         return found
 
     @plain_torch()
-    def score_samples(self, X: Any) -> Array:
+    def score_samples(self, X: Any, *, gaps: str = "marginal") -> Array:
         """log p(x) for each row.
 
         Parameters
         ----------
-        X : rows like the training data. One with gaps gets an estimate for its observed entries.
+        X : rows like the training data. A label that training never showed is improbable.
+        gaps : ``"marginal"`` scores a row's observed cells, so the fewer it has the higher it
+            scores. ``"expected"`` averages log p(x) over draws of its gaps, which favours no row
+            for them: use it to rank anomalies.
 
         Returns
         -------
@@ -461,9 +508,10 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
         Examples
         --------
-        >>> strangest = model.score_samples(X).argsort()[:10]
+        >>> strangest = model.score_samples(X, gaps="expected").argsort()[:10]
         """
-        energies, doubts = scores.free_energies(self._fitted, self._rows(X, self._fitted.precise))
+        rows = self._rows(X, self._fitted.precise)
+        energies, doubts = scores.free_energies(self._fitted, rows, gaps, self.verbose)
         self._warn(doubts, LikelihoodWarning)
         return np.subtract(-self.log_partition().value, energies, out=energies)
 
@@ -491,7 +539,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
         Parameters
         ----------
-        X : complete rows of binary and categorical columns.
+        X : complete rows of binary, categorical and binned columns.
 
         Returns
         -------
@@ -511,7 +559,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     sparsity_ = _setting("sparsity")
     components_ = _parameter(
         "components_",
-        "W' of shape (n_components, n_visible), where each category counts as one visible unit.\n\n"
+        "W' of shape (n_components, n_visible), where a category or bin is one visible unit.\n\n"
         "For numeric columns, an RBM's hidden input is ``X @ components_.T + intercept_hidden_``.",
     )
     intercept_hidden_ = _parameter(
@@ -627,9 +675,9 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     def _map(self, X: Any, machine: Machine, function: Callable[[Tensor], Tensor]) -> Array:
         return map_rows(self._rows(X, machine), machine, function)
 
-    def _decode(self, units: Any, *, snap: bool, like: Any = None) -> Any:
+    def _decode(self, units: Any, *, snap: bool, like: Any = None, uniforms: Any = None) -> Any:
         """Rows like the training data, with the index of ``like`` if both are data frames."""
-        rows = self._fitted.encoding.decode(units, snap=snap)
+        rows = self._fitted.encoding.decode(units, snap=snap, uniforms=uniforms)
         if hasattr(rows, "iloc") and hasattr(like, "iloc"):
             rows.index = like.index
         return self._shaped(rows)

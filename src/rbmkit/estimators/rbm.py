@@ -30,7 +30,8 @@ class MixedColumnRBM(BaseRBM):
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         hidden, table = self._hidden_blueprint(), as_table(X)
-        return Design(table, Encoding.fit(table, self.visible, weights=sample_weight), hidden)
+        encoding = Encoding.fit(table, self.visible, weights=sample_weight, checks_shapes=True)
+        return Design(table, encoding, hidden)
 
 
 @with_parameters_of(BaseRBM)
@@ -46,9 +47,9 @@ class RBM(MixedColumnRBM):
     Parameters
     ----------
     n_components : the number N of hidden units h.
-    visible : ``"bernoulli"``, ``"gaussian"`` (with a learned precision Λ), ``"categorical"``, or a
-        dict from column to one of these. ``"auto"`` types an array as a whole and a data frame
-        column by column.
+    visible : ``"bernoulli"``, ``"gaussian"`` (with a learned precision Λ), ``"categorical"``,
+        ``"binned"`` (see ``TableRBM``), or a dict from column to one of these. ``"auto"`` types an
+        array as a whole and a data frame column by column.
     hidden : ``"bernoulli"`` for h of 0 or 1. The others are real: ``"gaussian"`` has U = h²/2;
         ``"relu"`` has that for h ≥ 0 alone; ``"drelu"`` learns a width for each sign of h, and a
         kink at 0.
