@@ -57,6 +57,8 @@ def _check_no_nan_or_infinity(name: str, values: Tensor, use_of_minus_infinity: 
 
 def check_values(logits: Tensor, log_potential: Tensor | None, min_count: int) -> None:
     """Raise unless every row has a distribution. This reads the values, so a GPU must wait."""
+    if logits.is_cuda and torch.cuda.is_current_stream_capturing():
+        return  # A graph that is being captured has no values yet.
     all_finite = math.isfinite(logits.sum().item())
     if all_finite and log_potential is None:
         return

@@ -26,7 +26,9 @@ def _prepare(
     if min_count > n_units:
         raise ValueError(f"min_count={min_count} is impossible with only {n_units} units.")
     k = n_units if k is None else min(k, n_units)
-    if logits.dtype != torch.float32 and logits.dtype != torch.float64:
+    # A GPU's kernels read and write half precision themselves, and work in float32.
+    keeps_half = logits.is_cuda and log_potential is None and logits.element_size() == 2
+    if logits.dtype != torch.float32 and logits.dtype != torch.float64 and not keeps_half:
         logits = logits.float()
     if log_potential is None:
         return logits, None, min_count, k

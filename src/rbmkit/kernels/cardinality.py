@@ -1,8 +1,7 @@
 """Exact inference in P(h) ∝ ψ(Σ h_j) exp(x·h), without validation.
 
-Logits are [rows, N] in float32 or float64, and 0 ≤ min_count ≤ k. A row that has no distribution
-gives NaN or arbitrary values. For gradients use ``rbmkit.cardinality``: here they would go through
-the slow torch twins.
+Logits are [rows, N] and 0 ≤ min_count ≤ k. A row that has no distribution gives NaN or arbitrary
+values. For gradients use ``rbmkit.cardinality``: here they would go through the slow torch twins.
 """
 
 import torch

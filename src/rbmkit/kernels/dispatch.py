@@ -6,7 +6,8 @@ see inside the call.
 """
 
 import functools
-import logging
+import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -20,6 +21,8 @@ from torch._C import (
 from torch.compiler import is_dynamo_compiling
 from torch.nn import Parameter
 
+from rbmkit.kernels import stand_ins
+
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
@@ -30,7 +33,10 @@ def dispatch(
     *,
     dtypes: tuple[torch.dtype, ...] = (torch.float32,),
 ) -> Callable[Arguments, Result]:
-    """The operation that ``twin`` defines. ``numba`` serves it on the CPU for these ``dtypes``."""
+    """The operation that ``twin`` defines. ``numba`` serves it on the CPU for these ``dtypes``.
+
+    On a GPU it is served by the Triton kernel that ``stands_in_for`` the twin, if there is one.
+    """
 
     @functools.wraps(twin)
     def operation(*arguments: Any, **options: Any) -> Result:
@@ -46,19 +52,26 @@ def dispatch(
             return twin(*arguments, **options)
         if first.is_cpu and first.dtype in dtypes:
             return numba(*arguments, **options)
+        if first.is_cuda and _has_triton():
+            return stand_ins.choose(twin, first)(*arguments, **options)
         return twin(*arguments, **options)
 
     return operation
 
 
+@functools.cache
+def _has_triton() -> bool:
+    """Whether the Triton kernels are registered. Not every CUDA build of torch brings Triton."""
+    if importlib.util.find_spec("triton") is None:
+        return False
+    try:
+        importlib.import_module("rbmkit.kernels.triton")
+    except Exception as error:  # Another version of Triton may fail in any way.
+        stand_ins.warn_of("The Triton kernels", error)
+        return False
+    return True
+
+
 def is_native(tensor: Tensor) -> bool:
     """Whether the float32 CPU kernels can take this tensor; autograd cannot see into them."""
     return tensor.is_cpu and tensor.dtype is torch.float32 and not tensor.requires_grad
-
-
-@functools.cache
-def announce_compilation() -> None:
-    """Explain the wait, once in a process. Unless logging is set up, it goes to standard error."""
-    logging.getLogger("rbmkit.kernels").warning(
-        "rbmkit is compiling kernels for this machine. Later runs load them from a cache."
-    )

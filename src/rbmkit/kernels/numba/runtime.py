@@ -9,7 +9,7 @@ import numba
 import torch
 from numba.core import event
 
-from rbmkit.kernels.dispatch import announce_compilation
+from rbmkit.kernels.notice import announce_compilation
 
 # Below about this many simple operations, waking a second thread costs more than it saves.
 MIN_THREADED_WORK = 200_000

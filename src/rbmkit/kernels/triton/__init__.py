@@ -1,0 +1,15 @@
+"""Kernels for GPUs. ``dispatch`` imports this package when it first meets a CUDA tensor.
+
+Each public function has the signature of its torch twin, and ``stands_in_for`` registers it.
+"""
+
+from rbmkit.kernels.triton import (
+    bernoulli,
+    cardinality,
+    categorical,
+    gaussian,
+    random,
+    spike_slab,
+)
+
+__all__ = ["bernoulli", "cardinality", "categorical", "gaussian", "random", "spike_slab"]
