@@ -1,9 +1,7 @@
-"""The public cardinality functions beside ``torch.topk``, and their backward beside their forward.
+"""The public cardinality functions beside ``torch.topk``, and their backward beside their forward."""
 
-Run alone with ``python -m benchmarks.cardinality``.
-"""
-
-from itertools import cycle, product
+from collections.abc import Iterator
+from itertools import cycle
 from pathlib import Path
 
 import torch
@@ -14,46 +12,35 @@ from rbmkit.cardinality import marginals, sample
 N_ROWS = 100
 SIZES = [(500, 50), (4096, 400)]
 # Standard deviations of the logits: as at the start of training, and as in a trained model.
-SPREADS = {"flat": 0.1, "sharp": 10.0}
+SPREADS = (0.1, 10.0)
 # A processor learns topk's branches on one small input, which it cannot do in training.
-N_INPUTS = (1, 32)
+N_INPUTS = 32
 
 
-def _compare(n_units: int, k: int, kind: str, n_inputs: int) -> list[Comparison]:
+def _compare(n_units: int, k: int, spread: float) -> Iterator[Comparison]:
     generator = torch.Generator().manual_seed(0)
-    *noise, gradient = torch.randn(n_inputs + 1, N_ROWS, n_units, generator=generator)
-    logits = cycle([SPREADS[kind] * own for own in noise])
+    *noise, gradient = torch.randn(N_INPUTS + 1, N_ROWS, n_units, generator=generator)
+    logits = cycle([spread * values for values in noise])
     last: list[torch.Tensor] = []
 
     def forward() -> None:
         leaf = next(logits).detach().requires_grad_()
         last[:] = marginals(leaf, k), leaf
 
-    times = interleaved(
-        {
-            "topk": lambda: torch.topk(next(logits), k, sorted=False),
-            "marginals": forward,
-            "sample": lambda: sample(next(logits), k, generator=generator),
-            "backward": lambda: torch.autograd.grad(*last, gradient, retain_graph=True),
-        }
-    )
-    case = f"{N_ROWS} rows, N={n_units}, k={k}, {kind} logits, {n_inputs} in turn"
-    topk = "torch.topk(sorted=False)"
-    return [
-        Comparison(f"Cardinality marginals; {case}", topk, times["marginals"], times["topk"], 3),
-        Comparison(f"Cardinality sample; {case}", topk, times["sample"], times["topk"], 3),
-        Comparison(
-            f"Cardinality backward; {case}", "our forward", times["backward"], times["marginals"], 2
-        ),
-    ]
+    calls = {
+        "topk": lambda: torch.topk(next(logits), k, sorted=False),
+        "marginals": forward,
+        "sample": lambda: sample(next(logits), k, generator=generator),
+        "backward": lambda: torch.autograd.grad(*last, gradient, retain_graph=True),
+    }
+    times, case = interleaved(calls, 5), f"{N_ROWS} × {n_units:,}, k={k}, deviation {spread:g}"
+    for name in ("marginals", "sample"):
+        yield Comparison(f"`{name}`, {case}", "`torch.topk`", times[name], times["topk"], 3)
+    yield Comparison(f"Backward, {case}", "`marginals`", times["backward"], times["marginals"], 2)
 
 
-def run(data: Path) -> list[Comparison]:
+def run(data: Path) -> Iterator[Comparison]:
     """The logits are synthetic, so ``data`` is not read."""
-    cases = product(SIZES, N_INPUTS, SPREADS)
-    return [row for size, n_inputs, kind in cases for row in _compare(*size, kind, n_inputs)]
-
-
-if __name__ == "__main__":
-    for row in run(Path()):
-        print(f"{row.work}: {row.ours.median * 1e6:.0f} µs, {row.ratio:.2f} x {row.against}")
+    for size in SIZES:
+        for spread in SPREADS:
+            yield from _compare(*size, spread)

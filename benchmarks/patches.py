@@ -32,11 +32,11 @@ def compare(estimator, n_products: int, images) -> Comparison:
         )
         for n in (2, 8)
     }
-    timings = interleaved({"ours": partial(model.transform, images), **floors})
+    timings = interleaved({"ours": partial(model.transform, images), **floors}, 5)
     name = f"{type(estimator).__name__}({estimator.n_components})"
     return Comparison(
-        f"`PatchFeatures({name}).transform`, {N_IMAGES} CIFAR-10 images",
-        "its matrix products alone",
+        f"`PatchFeatures({name}).transform`, {N_IMAGES} images",
+        "Its products alone",
         timings["ours"],
         min((timings[key] for key in floors), key=lambda timing: timing.median),
         at_most=1.3,
