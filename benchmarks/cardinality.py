@@ -1,4 +1,4 @@
-"""The public cardinality functions beside ``torch.topk``, and their backward beside their forward."""
+"""The cardinality functions beside ``torch.topk``, and their backward beside their forward."""
 
 from collections.abc import Iterator
 from itertools import cycle

@@ -16,19 +16,21 @@ def _compare(work: str, model: Any, rows: np.ndarray, at_most: float) -> Compari
     learner = model.partial_fit(rows)._fitted.learner
     machine = learner.machine
     batch = next(model._rows(rows[: model.batch_size], machine).chunks())
-    v = torch.cat((batch, learner.phase.chains))
-    fields = machine.up(v)
-    states = machine.sample_hidden(machine.up(learner.phase.chains), learner.stream)
+    statistics = machine.statistics(machine.split(torch.cat((batch, learner.chains))))
+    inputs = machine.send(statistics, machine.odd)
+    drawn = machine.sample_odd(machine.up(learner.chains), learner.rng)
 
     def products() -> None:
-        for group, field, state in zip(machine.groups, fields, states, strict=True):
-            for weights, statistic in zip((group.weights, group.phi), state, strict=True):
-                group.coupling.up(v, weights, maybe_sparse=False)
-                group.coupling.gradient(v, field.linear, maybe_sparse=False)
-                group.coupling.down(statistic, weights)
+        for edge in machine.edges.values():
+            lower, upper = edge.channels
+            below, coupling = statistics[edge.lower][lower], edge.coupling
+            coupling.up(below, edge.weights, maybe_sparse=False)
+            coupling.gradient(below, inputs[edge.upper][upper], maybe_sparse=False)
+            coupling.down(drawn[edge.upper][upper], edge.weights)
 
-    timings = interleaved({"ours": lambda: learner.update(batch, 1e-6), "alone": products})
-    return Comparison(work, "its products alone", timings["ours"], timings["alone"], at_most)
+    learner.begin_update(1e-6)
+    timings = interleaved({"ours": lambda: learner.update(batch), "alone": products})
+    return Comparison(work, "Its products alone", timings["ours"], timings["alone"], at_most)
 
 
 def run(data: Path) -> list[Comparison]:
@@ -37,6 +39,6 @@ def run(data: Path) -> list[Comparison]:
     whitened = Whitening.fit(patches).apply(patches)
     normalised = normalise_contrast(images[:500].reshape(500, -1)).reshape(500, 32, 32, 3)
     return [
-        _compare("SpikeSlabRBM(256) update", SpikeSlabRBM(256, random_state=0), whitened, 2),
-        _compare("ConvSpikeSlabRBM update", ConvSpikeSlabRBM(random_state=0), normalised, 1.5),
+        _compare("`SpikeSlabRBM(256)` update", SpikeSlabRBM(256, random_state=0), whitened, 1.6),
+        _compare("`ConvSpikeSlabRBM` update", ConvSpikeSlabRBM(random_state=0), normalised, 1.5),
     ]

@@ -1,0 +1,1 @@
+"""Check every model on a GPU, then time it beside its peers. It makes its own data."""

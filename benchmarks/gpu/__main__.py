@@ -1,0 +1,50 @@
+"""Check every method of every model on a GPU, then print the table of GPU speed ratios."""
+
+import argparse
+import sys
+import time
+import traceback
+import warnings
+
+import torch
+
+from benchmarks.gpu import methods, speed
+from benchmarks.harness import HEADER
+from rbmkit.exceptions import RBMWarning
+from rbmkit.kernels.devices import resolve
+
+
+def main() -> int:
+    options = argparse.ArgumentParser(description=__doc__)
+    options.add_argument("--device", default="cuda", help="cpu tries out this program itself")
+    options.add_argument("--only", choices=("methods", "speed"))
+    options.add_argument("--tf32", action="store_true", help="allow TF32 products, on both sides")
+    arguments = options.parse_args()
+    try:
+        device = resolve(arguments.device)
+    except ValueError as error:
+        options.exit(2, f"This check needs a GPU. {error}\n")
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
+    print(f"{name}, torch {torch.__version__}")
+    warnings.simplefilter("ignore", RBMWarning)  # These fits are far too short.
+    # A kernel or a graph that gives way would leave the results right, and must not pass unseen.
+    warnings.filterwarnings("error", ".*(failed on first use|could not be captured)")
+    start, n_failed = time.perf_counter(), 0
+    for title, check in methods.checks(str(device)) if arguments.only != "speed" else ():
+        try:
+            check()
+            print(f"ok      {title}", flush=True)
+        except Exception:
+            n_failed += 1
+            print(f"FAILED  {title}\n{traceback.format_exc()}", flush=True)
+    if arguments.only != "methods":
+        torch.set_float32_matmul_precision("high" if arguments.tf32 else "highest")
+        print(f"\n{HEADER}")
+        for row in speed.run(str(device)):
+            print(row, flush=True)
+    print(f"\n{n_failed} failed, in {time.perf_counter() - start:.0f} s.")
+    return min(n_failed, 1)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
