@@ -17,7 +17,10 @@ from rbmkit.kernels.products import matmul
 
 
 class PatchCoder:
-    """Cuts, normalises, whitens and encodes. For a Gaussian RBM, whitening standardises too."""
+    """Cuts, normalises, whitens and encodes.
+
+    For an RBM of Gaussian units, whitening standardises too, and all of it runs on its ``device``.
+    """
 
     def __init__(self, estimator: Any, whitening: Whitening, size: int, stride: int) -> None:
         self._estimator, self._size, self._stride = estimator, size, stride
@@ -25,20 +28,21 @@ class PatchCoder:
         self._mirror: Tensor | float = 0.0  # A row and that of the negated patch add up to this.
         is_ours = getattr(type(estimator), "transform", None) is BaseRBM.transform
         self._takes_units = is_ours and estimator._fitted.encoding.n_gaussian == len(mean)
+        self.device = estimator.machine_.device if self._takes_units else torch.device("cpu")
         if self._takes_units:
             encoding = estimator._fitted.encoding
             mean, matrix = whitening.invert(encoding.shift[None])[0], matrix / encoding.scale
-            self._mirror = torch.from_numpy(-2 * encoding.shift / encoding.scale).float()
+            self._mirror = self._placed(-2 * encoding.shift / encoding.scale)
         # The kernel gives each patch column by column, so whiten from that order.
         order = np.arange(len(mean)).reshape(size, size, -1).transpose(1, 0, 2).ravel()
-        self._mean = torch.from_numpy(mean[order].astype(np.float32))
-        self._matrix = torch.from_numpy(matrix[order].astype(np.float32, order="C"))
+        self._mean, self._matrix = self._placed(mean[order]), self._placed(matrix[order])
 
-    def codes(self, pixels: NDArray[np.float32], *, both_signs: bool) -> Iterator[Tensor]:
+    def _placed(self, values: NDArray[Any]) -> Tensor:
+        return torch.from_numpy(values.astype(np.float32, order="C")).to(self.device)
+
+    def codes(self, pixels: Tensor, *, both_signs: bool) -> Iterator[Tensor]:
         """A row for each patch of ``pixels[n, h, w, channels]``; then, if asked, its negative's."""
-        centred = centred_patches(
-            torch.from_numpy(pixels), self._size, self._stride, CONTRAST_FLOOR, self._mean
-        )
+        centred = centred_patches(pixels, self._size, self._stride, CONTRAST_FLOOR, self._mean)
         rows = matmul(centred, self._matrix)
         # Negated first, since another library's transformer may write to its input.
         return map(self._encode, (rows, self._mirror - rows) if both_signs else (rows,))
@@ -47,7 +51,7 @@ class PatchCoder:
         estimator = self._estimator
         if self._takes_units:
             units = rows.to(estimator.machine_.like)
-            return of_complete_rows(estimator._fitted, units, estimator._readout())
+            return of_complete_rows(estimator._fitted, units, estimator._readout()).float()
         codes = estimator.transform(rows.numpy())
         dense = codes.toarray() if sparse.issparse(codes) else codes
         return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))

@@ -14,17 +14,21 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
 
 from rbmkit.data.images import check_images, image_at, image_name, white_level
 from rbmkit.data.patches import Whitening, normalise_contrast, sample_patches
 from rbmkit.estimators.arguments import flag, whole
 from rbmkit.estimators.patch_codes import PatchCoder
 from rbmkit.estimators.persistence import Savable, from_state, to_state
+from rbmkit.estimators.plain_torch import plain_torch
 from rbmkit.exceptions import DataWarning
 from rbmkit.kernels.patches import add_pooled
 
 # Patches encoded at once: few enough to stay in cache, enough to repay each call's set-up.
 _BLOCK = 1280
+# A GPU needs far more to keep it busy: as many patches as have this many values and codes.
+_GPU_BLOCK_VALUES = 2**26
 # Pixels checked and stacked at once. Between products, Python runs slowly on cold caches.
 _BATCH_VALUES = 2**18
 # Pixels whose range is this many times off the fitted one are taken to be on another scale.
@@ -118,20 +122,44 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
 
         Beyond the output, memory holds one image, or a few small ones, and a block of patches.
         """
+        return self._features(X, on_host=True).numpy()
+
+    def transform_tensor(self, X: Any) -> Tensor:
+        """What ``transform`` gives, as a tensor that stays on the estimator's device.
+
+        Parameters
+        ----------
+        X : images, as for ``transform``.
+
+        Returns
+        -------
+        A float32 tensor (n_images, n_features).
+
+        Examples
+        --------
+        >>> logits = head(model.transform_tensor(images))
+        """
+        return self._features(X, on_host=False)
+
+    @plain_torch()
+    @torch.no_grad()
+    def _features(self, X: Any, *, on_host: bool) -> Tensor:
         check_is_fitted(self)
         self._check_options()
         if len(self.whitening_.mean) != self.patch_size**2 * self.n_channels_:
             raise ValueError("patch_size has changed since fit. Fit again.")
         images = check_images(X)
         n_signs = 2 if self.both_signs else 1
-        out = np.zeros((len(images), self.grid, self.grid, n_signs, self.n_codes_), np.float32)
         coder = PatchCoder(self.estimator_, self.whitening_, self.patch_size, self.stride)
-        start = 0
-        with torch.no_grad():
-            for batch in self._batches(images):
-                self._pool_into(out[start : start + len(batch)], batch, coder)
-                start += len(batch)
-        return out.reshape(len(images), -1)
+        shape, start = (self.grid, self.grid, n_signs, self.n_codes_), 0
+        device = "cpu" if on_host else coder.device
+        out = torch.empty(len(images), *shape, dtype=torch.float32, device=device)
+        for batch in self._batches(images):
+            pooled = out.new_zeros(len(batch), *shape, device=coder.device)
+            self._pool_into(pooled, batch, coder)
+            out[start : start + len(batch)] = pooled
+            start += len(batch)
+        return out.flatten(1)
 
     def get_feature_names_out(self, input_features: object = None) -> NDArray[np.object_]:
         """Names such as ``row0_col2_rbm7``; that of a negated patch ends in ``_negated``."""
@@ -188,11 +216,14 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
                 stacklevel=2,
             )
 
-    def _pool_into(self, out: NDArray[Any], batch: NDArray[Any], coder: PatchCoder) -> None:
+    def _pool_into(self, out: Tensor, batch: NDArray[Any], coder: PatchCoder) -> None:
         """Add up ``out[n, grid, grid, signs, codes]``, a block of positions at a time."""
         down, across = (self._n_positions(side) for side in batch.shape[1:3])
-        tile_width = min(across, _BLOCK)
-        tile_height, n_images = _BLOCK // tile_width, max(1, _BLOCK // (down * across))
+        block = _BLOCK
+        if not out.is_cpu:
+            block = max(block, _GPU_BLOCK_VALUES // (self.n_codes_ + len(self.whitening_.mean)))
+        tile_width = min(across, block)
+        tile_height, n_images = block // tile_width, max(1, block // (down * across))
         scale = 255 / (white_level(batch.dtype) or self.pixel_range_)
         for top, left in itertools.product(
             range(0, down, tile_height), range(0, across, tile_width)
@@ -201,13 +232,14 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
             tiles = batch[:, self._span(top, height), self._span(left, width)]
             pixels = np.empty((*tiles.shape[:3], self.n_channels_), np.float32)
             np.multiply(tiles, scale, out=pixels, dtype=np.float32)
-            by_row = torch.tensor(_cell_weights(down, self.grid)[:, top : top + height])
-            by_column = torch.tensor(_cell_weights(across, self.grid)[:, left : left + width])
+            placed = torch.from_numpy(pixels).to(out.device)
+            by_row = out.new_tensor(_cell_weights(down, self.grid)[:, top : top + height])
+            by_column = out.new_tensor(_cell_weights(across, self.grid)[:, left : left + width])
             for first in range(0, len(batch), n_images):
-                own = slice(first, first + n_images)
-                for sign, codes in enumerate(coder.codes(pixels[own], both_signs=self.both_signs)):
+                some = slice(first, first + n_images)
+                for sign, codes in enumerate(coder.codes(placed[some], both_signs=self.both_signs)):
                     maps = codes.reshape(-1, height, width, self.n_codes_)
-                    add_pooled(maps.cpu(), by_row, by_column, sign, torch.from_numpy(out[own]))
+                    add_pooled(maps, by_row, by_column, sign, out[some])
 
     def _span(self, first: int, count: int) -> slice:
         """The pixels under ``count`` positions along one side."""
