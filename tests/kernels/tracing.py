@@ -41,5 +41,5 @@ def eager_and_traced(work):
     tracer = Tracer()
     with TwinsOnly():
         eager = work()
-        with mock.patch.object(replay, "recorder_for", return_value=tracer):
+        with mock.patch.multiple(replay, recorder_for=lambda _: tracer, MIN_STEPS=8):
             return eager, work(), tracer

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from rbmkit.kernels import devices
+
 
 def is_auto(value: Any) -> bool:
     return isinstance(value, str) and value == "auto"
@@ -64,7 +66,4 @@ def torch_dtype(value: Any) -> torch.dtype:
 
 
 def torch_device(value: Any) -> torch.device:
-    try:
-        return torch.empty(0, device=value).device
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise ValueError(f'torch cannot use device={value!r} here. Try "cpu".') from error
+    return devices.resolve(value)

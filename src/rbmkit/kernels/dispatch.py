@@ -70,8 +70,3 @@ def _has_triton() -> bool:
         stand_ins.warn_of("The Triton kernels", error)
         return False
     return True
-
-
-def is_native(tensor: Tensor) -> bool:
-    """Whether the float32 CPU kernels can take this tensor; autograd cannot see into them."""
-    return tensor.is_cpu and tensor.dtype is torch.float32 and not tensor.requires_grad

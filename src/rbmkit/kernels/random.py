@@ -20,7 +20,16 @@ _advance = dispatch(twins.advance, numba_kernels.advance, dtypes=_COUNTERS)
 class RandomStream:
     """A seeded source of counters. Its whole state is one int64 on the device.
 
-    With ``row_keys``, a row's draws follow its key rather than its place in the batch.
+    Parameters
+    ----------
+    seed : any integer.
+    device : where the draws are made. They are the same on every device.
+    row_keys : int64 keys [rows]. A row's draws then follow its key, not its place in the batch.
+
+    Examples
+    --------
+    >>> rng = RandomStream(0)
+    >>> coins = rng.uniform(100, 5) < 0.5
     """
 
     def __init__(
@@ -30,11 +39,52 @@ class RandomStream:
         self.row_keys = row_keys
 
     def counters(self, n_rows: int) -> Tensor:
-        """Fresh int64 counters, one for each row."""
+        """Step the stream. Draw j of a row is a function of its counter plus j.
+
+        Parameters
+        ----------
+        n_rows : how many counters.
+
+        Returns
+        -------
+        An int64 tensor [n_rows].
+
+        Examples
+        --------
+        >>> counters = rng.counters(100)
+        """
         return _advance(self.state, self.row_keys, n_rows)
 
     def uniform(self, n_rows: int, width: int) -> Tensor:
+        """Draws from the open interval (0, 1).
+
+        Parameters
+        ----------
+        n_rows, width : the shape.
+
+        Returns
+        -------
+        A float32 tensor [n_rows, width].
+
+        Examples
+        --------
+        >>> on = rng.uniform(*p.shape) < p
+        """
         return uniform(self.counters(n_rows), width)
 
     def normal(self, n_rows: int, width: int) -> Tensor:
+        """Standard normal draws.
+
+        Parameters
+        ----------
+        n_rows, width : the shape.
+
+        Returns
+        -------
+        A float32 tensor [n_rows, width].
+
+        Examples
+        --------
+        >>> x = mean + deviation * rng.normal(*mean.shape)
+        """
         return normal(self.counters(n_rows), width)

@@ -22,7 +22,7 @@ Step = Callable[[], None]
 State = tuple[Tensor, ...]
 
 # A shorter run would not repay its rehearsals and its capture.
-MIN_STEPS = 12
+MIN_STEPS = 24
 _NEED_THE_HOST = frozenset({
     "__array__", "__bool__", "__float__", "__index__", "__int__", "allclose", "argwhere",
     "as_tensor", "bincount", "cpu", "equal", "item", "masked_select", "multinomial", "nonzero",
@@ -159,6 +159,13 @@ class Replay:
             return self._step
 
 
+def repeat(step: Step, n_steps: int, device: torch.device) -> None:
+    """Take so many steps, each of which works in place."""
+    run = Replay(step, device) if n_steps >= MIN_STEPS else step
+    for _ in range(n_steps):
+        run()
+
+
 def iterate(step: Callable[..., State], state: State, steps: int | Tensor) -> State:
     """The state after ``state = step(*state)`` has run ``steps`` times.
 
@@ -167,7 +174,7 @@ def iterate(step: Callable[..., State], state: State, steps: int | Tensor) -> St
     """
     n_steps = steps if isinstance(steps, int) else len(steps)
     rows: Iterator[State] = itertools.repeat((), steps) if isinstance(steps, int) else zip(steps)
-    may_replay = n_steps >= MIN_STEPS and recorder_for(state[0].device) is not None
+    may_replay = n_steps >= MIN_STEPS and not _THREAD.is_in_step and recorder_for(state[0].device)
     for row in rows:
         state = step(*state, *row)
         if may_replay and not any(tensor.requires_grad for tensor in state):

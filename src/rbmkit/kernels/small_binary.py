@@ -1,94 +1,20 @@
-"""A small binary machine's sweeps in one call, and its gradient in another.
+"""A small binary machine's sweeps in one call, and its gradient in another, where ``takes`` allows.
 
-Calls are most of their cost. Each strings together the rows of the other kernels, and makes the
-draws that they would.
+Their twins are the methods of the plain machine.
 """
 
-from typing import Any
-
-import numpy as np
-import torch
 from torch import Tensor
 
-from rbmkit.kernels.dispatch import is_native
-from rbmkit.kernels.numba.bernoulli import sample_row, weigh
-from rbmkit.kernels.numba.jit import helper, serial
-from rbmkit.kernels.numba.products import MIN_WORK, TINY_WORK
-from rbmkit.kernels.numba.random import next_counters
+from rbmkit.kernels.dispatch import dispatch
+from rbmkit.kernels.numba import small_binary as numba_kernels
+from rbmkit.kernels.numba.small_binary import MOST_WEIGHTS, contrast, gradient, sweep
 
-MOST_WEIGHTS = TINY_WORK // 16  # Leaves a block of a product at least 16 rows.
+__all__ = ["MOST_WEIGHTS", "contrast", "gradient", "sweep", "takes"]
 
 
-@helper
-def _product(rows: Any, matrix: Any) -> Any:
-    """In blocks so small that BLAS stays on one thread."""
-    out, block = np.empty((len(rows), matrix.shape[1]), np.float32), TINY_WORK // matrix.size
-    for start in range(0, len(rows), block):
-        np.dot(rows[start : start + block], matrix, out[start : start + block])
-    return out
+def _takes(rows: Tensor, weights: Tensor, *others: Tensor, n_more: int = 0) -> bool:
+    """Whether the fused calls can serve these rows and ``n_more``. They also read ``others``."""
+    return False
 
 
-@helper
-def _sample(field: Any, bias: Any, state: Any) -> Any:
-    counters, out = np.empty(len(field), np.int64), np.empty_like(field)
-    next_counters(state, counters[:0], counters)
-    for row in range(len(out)):
-        sample_row(field[row], bias, counters[row], out[row])
-    return out
-
-
-@helper
-def _sweep(field: Any, w: Any, a: Any, b: Any, state: Any) -> Any:
-    return _sample(_product(_sample(field, b, state), w.T), a, state)
-
-
-@helper
-def _add_rows(total: Any, weights: Any, rows: Any) -> None:
-    for row in range(len(weights)):
-        weight = weights[row]
-        for j in range(len(total)):
-            total[j] += weight * rows[row, j]
-
-
-@serial
-def _sweeps(field: Any, w: Any, a: Any, b: Any, n_sweeps: int, state: Any) -> Any:
-    if field.shape[1] != len(b):
-        raise ValueError("The inputs do not fit the hidden units.")
-    v = _sweep(field, w, a, b, state)
-    for _ in range(n_sweeps - 1):
-        v = _sweep(_product(v, w), w, a, b, state)
-    return v
-
-
-@serial
-def _gradient(v: Any, means: Any, row_weights: Any) -> Any:
-    if not len(v) == len(means) == len(row_weights):
-        raise ValueError("The rows do not fit their weights.")
-    weighted = np.empty_like(means)
-    of_a, of_b = np.zeros(v.shape[1], np.float32), np.zeros(means.shape[1], np.float32)
-    weigh(means, row_weights, weighted, of_b)
-    _add_rows(of_a, row_weights, v)
-    block = TINY_WORK // (len(of_a) * len(of_b))
-    of_w = np.dot(v[:block].T, weighted[:block])
-    for start in range(block, len(v), block):
-        of_w += np.dot(v[start : start + block].T, weighted[start : start + block])
-    return of_w, of_a, of_b
-
-
-def takes(rows: Tensor, weights: Tensor) -> bool:
-    """Whether these are few enough rows, of the right width, for the kernels below."""
-    n_rows, width = rows.shape
-    fits = width == weights.shape[0] and 0 < n_rows * weights.numel() <= MIN_WORK
-    return fits and is_native(rows) and is_native(weights)
-
-
-def sweep(field: Tensor, w: Tensor, a: Tensor, b: Tensor, n_sweeps: int, state: Tensor) -> Tensor:
-    """Visible rows after one or more sweeps from those whose hidden input is ``field``."""
-    given = field.contiguous().numpy(), w.numpy(), a.numpy(), b.numpy()
-    return torch.from_numpy(_sweeps(*given, n_sweeps, state.numpy()))
-
-
-def gradient(v: Tensor, means: Tensor, row_weights: Tensor) -> list[Tensor]:
-    """The weighted sums of v h', of v and of h, for rows ``v`` and their hidden ``means``."""
-    found = _gradient(v.contiguous().numpy(), means.numpy(), row_weights.contiguous().numpy())
-    return [torch.from_numpy(array) for array in found]
+takes = dispatch(_takes, numba_kernels.takes)

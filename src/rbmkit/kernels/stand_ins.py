@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
@@ -29,7 +30,7 @@ class StandIn:
 
     def arguments(self, device: torch.device | str, dtype: torch.dtype) -> list[Any]:
         first, *others = self.example()
-        moved = [x.to(device) if isinstance(x, Tensor) else x for x in others]
+        moved = tree_map_only(Tensor, lambda tensor: tensor.to(device), others)
         return [first.to(device, dtype), *moved]
 
     def check(self, device: torch.device | str, dtype: torch.dtype) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
-from rbmkit.kernels import gaussian
+from rbmkit.kernels import gaussian, replay
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.constraint import Constraint
 from rbmkit.machine.edge import LINEAR, QUADRATIC, Edge
@@ -276,6 +276,13 @@ class Machine:
         exact step refuses it, so the chain stalls and the gradient never sees that mass, which
         then grows without bound. With ``is_learning`` the chain goes to the edge instead.
         """
+        if n_sweeps >= replay.MIN_STEPS:
+
+            def step(x: Tensor) -> tuple[Tensor]:
+                return (self.sweep(x, rng, None, free, is_learning=is_learning),)
+
+            x = self.sweep(x, rng, inputs, free, is_learning=is_learning)
+            return replay.iterate(step, (x,), n_sweeps - 1)[0]
         for _ in range(n_sweeps):
             proposal = self.sample_even(self.down(self.sample_odd(inputs or self.up(x), rng)), rng)
             if is_learning and self.radius is not None:

@@ -1,6 +1,6 @@
 """The classic RBM when it is so small that calls cost more than arithmetic."""
 
-from collections.abc import Iterable
+from functools import cached_property
 from typing import cast
 
 from torch import Tensor
@@ -24,6 +24,38 @@ class SmallBinaryMachine(Machine):
         is_small = machine.work_per_row == machine.like.numel() <= small_binary.MOST_WEIGHTS
         return len(layers) == 2 and is_binary and is_small
 
+    @cached_property
+    def _names(self) -> tuple[str, str, str]:
+        """Of W, a and b."""
+        [edge], (visible, hidden) = self.edges, self.layers
+        return edge, f"{visible}.bias", f"{hidden}.bias"
+
+    def _tensors(self) -> tuple[Tensor, Tensor, Tensor]:
+        [edge], (visible, hidden) = self.edges.values(), self.layers.values()
+        return edge.weights, cast(Bernoulli, visible).bias, cast(Bernoulli, hidden).bias
+
+    def takes(self, x: Tensor, more: Tensor | None = None) -> bool:
+        """Whether the fused calls can serve these rows, stacked on any ``more``."""
+        n_more = 0 if more is None else more.shape[0]
+        return small_binary.takes(x, *self._tensors(), n_more=n_more)
+
+    def contrast(
+        self,
+        positive: Tensor,
+        negative: Tensor,
+        row_weights: tuple[Tensor, Tensor],
+        rng: RandomStream,
+        chains: Tensor,
+    ) -> tuple[Parameters, Tensor]:
+        """``gradient`` of the rows stacked, and the positive ones' mean activity, in one call.
+
+        ``row_weights`` are the signed ones of all the rows, and the positive rows' own. The same
+        upward pass serves one sweep of the negative rows, which is written into ``chains``.
+        """
+        given = positive, negative, *row_weights, *self._tensors(), rng.state
+        *slopes, activity = small_binary.contrast(given, chains)
+        return dict(zip(self._names, slopes, strict=True)), activity
+
     def sweep(
         self,
         x: Tensor,
@@ -34,19 +66,15 @@ class SmallBinaryMachine(Machine):
         n_sweeps: int = 1,
         is_learning: bool = False,
     ) -> Tensor:
-        is_plain = n_sweeps > 0 and free is None and rng.row_keys is None
-        if not (is_plain and small_binary.takes(x, self.like)):
+        if not (n_sweeps > 0 and free is None and rng.row_keys is None and self.takes(x)):
             return super().sweep(x, rng, inputs, free, n_sweeps=n_sweeps)
         [channels] = (inputs or self.up(x)).values()
-        visible, hidden = cast("Iterable[Bernoulli]", self.layers.values())
-        parameters = self.like, visible.bias, hidden.bias
-        return small_binary.sweep(channels[LINEAR], *parameters, n_sweeps, rng.state)
+        return small_binary.sweep(channels[LINEAR], *self._tensors(), n_sweeps, rng.state)
 
     def gradient(
         self, x: Tensor, row_weights: Tensor, inputs: Signals, activities: dict[str, Tensor]
     ) -> Parameters:
-        if not small_binary.takes(x, self.like):
+        [activity] = activities.values()
+        if not small_binary.takes(x, self.like, activity, row_weights):
             return super().gradient(x, row_weights, inputs, activities)
-        [(hidden, activity)], [edge] = activities.items(), self.edges
-        names = edge, f"{self.visible_name}.bias", f"{hidden}.bias"
-        return dict(zip(names, small_binary.gradient(x, activity, row_weights), strict=True))
+        return dict(zip(self._names, small_binary.gradient(x, activity, row_weights), strict=True))

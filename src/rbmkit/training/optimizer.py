@@ -19,6 +19,8 @@ _BETA2 = 0.999
 # as fast. Persistent chains cannot follow such steps, so only CD takes them.
 _PUSHED_BIAS_RATE = 30.0
 
+_Rules = list[tuple[str, ascent.Slot, ascent.Rule]]
+
 
 class _CentredEnd:
     """One end of an edge that is centred: its offset, and where its bias's shift is written."""
@@ -27,11 +29,17 @@ class _CentredEnd:
         self.layer, self.mean, self.offset = layer, mean, linear_mean(layer, mean)
         self.names = {key: f"{name}.{key}" for key in layer.parameters()}
         self.is_direct = layer.linear_bias is not None
+        named = layer.parameters().items()
+        self._bias_name = next(
+            (self.names[key] for key, x in named if x is layer.linear_bias), None
+        )
         self.shift = (
             torch.zeros_like(self.offset) if layer.linear_bias is None else layer.linear_bias
         )
 
     def gradient(self, gradient: Parameters) -> Tensor:
+        if self._bias_name:
+            return gradient[self._bias_name]
         return self.layer.shift_gradient({key: gradient[name] for key, name in self.names.items()})
 
     def settle(self) -> None:
@@ -61,6 +69,8 @@ class Optimizer:
             for name, e in machine.edges.items()
         }
         self._decayed = {name for name, edge in machine.edges.items() if edge.is_penalised}
+        self._rules_key: tuple[object, ...] = ()
+        self._rules: _Rules = []
         means = moments.by_layer(machine)
         self._centred = {}
         for name, edge in machine.edges.items():
@@ -89,9 +99,9 @@ class Optimizer:
         Centring uses the likelihood's gradient alone.
         """
         self.clock.tick(*self.betas)
-        for name, slot in self.slots.items():
-            scale = self._pushed_rate if name in pushed else self._scales[name]
-            rule = ascent.Rule(scale, weight_decay if name in self._decayed else 0.0, *self.betas)
+        if (key := (weight_decay, *pushed)) != self._rules_key:
+            self._rules_key, self._rules = key, self._rules_for(weight_decay, pushed)
+        for name, slot, rule in self._rules:
             slope = gradient[name] + penalty[name] if name in penalty else gradient[name]
             if name in self._centred:
                 lower, upper, centring = self._centred[name]
@@ -101,6 +111,14 @@ class Optimizer:
                 upper.settle()
             else:
                 ascent.step(slot, slope, rule, self.clock)
+
+    def _rules_for(self, weight_decay: float, pushed: Collection[str]) -> _Rules:
+        rules = []
+        for name, slot in self.slots.items():
+            scale = self._pushed_rate if name in pushed else self._scales[name]
+            decay = weight_decay if name in self._decayed else 0.0
+            rules.append((name, slot, ascent.Rule(scale, decay, *self.betas)))
+        return rules
 
     def moments(self) -> dict[str, Parameters]:
         """The running means of each parameter's gradient and of its square."""

@@ -4,6 +4,7 @@ Each public function has the signature of its torch twin, and ``stands_in_for`` 
 """
 
 from rbmkit.kernels.triton import (
+    ascent,
     bernoulli,
     cardinality,
     categorical,
@@ -12,4 +13,4 @@ from rbmkit.kernels.triton import (
     spike_slab,
 )
 
-__all__ = ["bernoulli", "cardinality", "categorical", "gaussian", "random", "spike_slab"]
+__all__ = ["ascent", "bernoulli", "cardinality", "categorical", "gaussian", "random", "spike_slab"]
