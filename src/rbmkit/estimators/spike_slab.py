@@ -39,8 +39,14 @@ class SpikeSlabDefaults(Defaults):
     """The rules for filters of unit length on standardised columns."""
 
     def learning_rate(self) -> float:
-        """The layer itself slows its edges as it grows, so one rate serves every size."""
-        return SLAB_RATE * self._sgd_factor
+        """The layer itself slows its edges as it grows, so one rate serves every size.
+
+        Adam moves a parameter by at most the rate in an update. So where few rows cut the run of a
+        small model short, the rate rises in proportion, as far as ten times.
+        """
+        is_cut_short = is_auto(self.given["n_iter"]) and self.machine.work_per_row <= 20_000
+        shortfall = USUAL_UPDATES / (self.n_iter() * self.n_batches) if is_cut_short else 1
+        return SLAB_RATE * min(max(shortfall, 1), 10) * self._sgd_factor
 
     def weight_decay(self) -> float:
         """A filter's length is fixed, so there is nothing to decay."""
