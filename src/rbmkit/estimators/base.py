@@ -70,7 +70,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     early_stopping, validation_fraction, patience : score ``X_val``, or that share of the rows,
         twenty times in the run; stop after ``patience`` scores with no gain; keep the best model.
     callback : called with the model after each epoch; returning true ends training.
-    device, dtype : a torch device, and ``"float32"`` or ``"float64"``.
+    device, dtype : a torch device or ``"auto"``, and ``"float32"`` or ``"float64"``.
     random_state, verbose : the seed; whether to show progress on standard error.
     """
 
@@ -211,6 +211,26 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         """
         fitted, readout = self._fitted, self._readout()
         return self._map(X, fitted.machine, lambda v: features.of_rows(fitted, v, readout))
+
+    @plain_torch()
+    def transform_tensor(self, X: Any) -> Tensor:
+        """What ``transform`` gives, as a tensor that stays on the model's device.
+
+        Parameters
+        ----------
+        X : rows like the training data, or a tensor of them.
+
+        Returns
+        -------
+        A tensor (n_rows, n_components), with no gradient.
+
+        Examples
+        --------
+        >>> logits = head(model.transform_tensor(X))
+        """
+        fitted, readout = self._fitted, self._readout()
+        blocks = self._rows(X, fitted.machine).chunks(fitted.machine.rows_per_block)
+        return torch.cat([features.of_rows(fitted, v, readout) for v in blocks])
 
     @plain_torch()
     def inverse_transform(self, X: Any) -> Any:
