@@ -1,6 +1,5 @@
 """Annealed importance sampling (Neal, 2001) over any ladder, in either direction."""
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -19,17 +18,6 @@ class Estimate(NamedTuple):
     stderr: float
 
 
-def _walk(
-    ladder: Ladder, x: Tensor, rungs: range, rng: RandomStream, free: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """Carry rows drawn on the first rung through the rest: their log weights, and their ends."""
-    log_weights = torch.zeros(len(x), dtype=torch.float64, device=x.device)
-    for source, target in itertools.pairwise(rungs):
-        gain, x = ladder.move(x, source, target, rng, free)
-        log_weights += gain
-    return log_weights, x
-
-
 def _log_mean(log_weights: Tensor) -> Estimate:
     weights = torch.softmax(log_weights, 0) * len(log_weights)
     value = log_weights.logsumexp(0) - math.log(len(log_weights))
@@ -39,7 +27,7 @@ def _log_mean(log_weights: Tensor) -> Estimate:
 def forward(ladder: Ladder, n_chains: int, rng: RandomStream) -> tuple[Estimate, Tensor]:
     """log Z by annealing up from the base, and the chains' ends resampled by their weights."""
     start = ladder.draw_base(n_chains, rng)
-    log_weights, ends = _walk(ladder, start, range(len(ladder))[::-1], rng)
+    log_weights, ends = ladder.walk(start, range(len(ladder))[::-1], rng)
     ratio = _log_mean(log_weights)
     quantiles = (torch.arange(n_chains, device=ends.device) + rng.uniform(1, 1)[0]) / n_chains
     chosen = torch.searchsorted(torch.softmax(log_weights, 0).cumsum(0), quantiles.double())
@@ -49,7 +37,7 @@ def forward(ladder: Ladder, n_chains: int, rng: RandomStream) -> tuple[Estimate,
 
 def reverse(ladder: Ladder, samples: Tensor, rng: RandomStream) -> Estimate:
     """log Z by annealing down from rows that stand for samples of the machine."""
-    ratio = _log_mean(_walk(ladder, samples, range(len(ladder)), rng)[0])
+    ratio = _log_mean(ladder.walk(samples, range(len(ladder)), rng)[0])
     return Estimate(float(ladder.base_log_partition()) - ratio.value, ratio.stderr)
 
 
@@ -61,6 +49,6 @@ def marginal_free_energy(
     copies, rng = replicated(padded(tempered.machine, rows), n_replicas, seed=0)
     free = copies.isnan()
     start = torch.where(free, ladder.draw_base(len(copies), rng), copies)
-    log_weights = _walk(ladder, start, range(len(ladder))[::-1], rng, free)[0]
+    log_weights = ladder.walk(start, range(len(ladder))[::-1], rng, free)[0]
     ratio = log_weights.view(n_replicas, -1).logsumexp(0) - math.log(n_replicas)
     return -(ladder.base_log_partition() + tempered.base_log_marginal(rows) + ratio)

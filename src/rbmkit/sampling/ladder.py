@@ -1,5 +1,6 @@
 """A sequence of distributions that leads from a machine to one that is easy to sample."""
 
+import itertools
 from abc import ABC, abstractmethod
 
 import torch
@@ -41,6 +42,16 @@ class Ladder(ABC):
         """log p*_target(x) - log p*_source(x), and the rows after a sweep on ``target``."""
         gain = self.log_density(x, target) - self.log_density(x, source)
         return gain, self.sweep(x, target, rng, free)
+
+    def walk(
+        self, x: Tensor, rungs: range, rng: RandomStream, free: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Carry rows drawn on the first rung through the rest: their log weights and their ends."""
+        log_weights = torch.zeros(len(x), dtype=torch.float64, device=x.device)
+        for source, target in itertools.pairwise(rungs):
+            gain, x = self.move(x, source, target, rng, free)
+            log_weights += gain
+        return log_weights, x
 
     def exchange(self, x: Tensor, partners: Tensor, rng: RandomStream) -> tuple[Tensor, Tensor]:
         """Offer swaps between the replicas [rungs, chains, D] of partnered rungs, then sweep.

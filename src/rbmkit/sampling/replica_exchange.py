@@ -9,6 +9,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor
 
+from rbmkit.kernels import replay
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
@@ -43,12 +44,15 @@ class ReplicaExchange(Sampler, ABC):
         """In each sweep, offer swaps to every other pair of neighbours, then move each replica."""
         ladder, replicas, shared = self.ladder(machine, state), state.chains[ROWS], state.shared
         rungs = torch.arange(len(replicas), device=replicas.device)
-        for _ in range(self.n_sweeps):
+
+        def sweep() -> None:
             partners = (rungs + 1 - 2 * ((rungs + shared["n_sweeps"]) % 2)).clamp(0, len(rungs) - 1)
             moved, chance = ladder.exchange(replicas, partners, rng)
             replicas.copy_(moved)
             shared["refusals"] += ((1 - chance).mean(1) * (partners > rungs))[:-1]
             shared["n_sweeps"] += 1
+
+        replay.repeat(sweep, self.n_sweeps, replicas.device)
 
 
 def refusal_rates(state: SamplerState) -> Tensor:

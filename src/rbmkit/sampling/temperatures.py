@@ -7,6 +7,7 @@ one that gives it the data's moments. β is a tensor [rows, 1] or [1, 1].
 import torch
 from torch import Tensor
 
+from rbmkit.kernels import replay
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine, Signals, rows_of
 from rbmkit.machine.moments import Moments
@@ -120,12 +121,30 @@ class Temperatures(Ladder):
     def sweep(self, x: Tensor, rung: int, rng: RandomStream, free: Tensor | None = None) -> Tensor:
         return self.tempered.sweep(x, self.machine.up(x), self.betas[rung], rng, free)
 
+    def _move(
+        self, x: Tensor, source: Tensor, target: Tensor, rng: RandomStream, free: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        inputs = self.machine.up(x)
+        gain = self.tempered.log_ratio(x, inputs, source, target)
+        return gain, self.tempered.sweep(x, inputs, target, rng, free)
+
     def move(
         self, x: Tensor, source: int, target: int, rng: RandomStream, free: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        inputs, beta = self.machine.up(x), self.betas[target]
-        gain = self.tempered.log_ratio(x, inputs, self.betas[source], beta)
-        return gain, self.tempered.sweep(x, inputs, beta, rng, free)
+        return self._move(x, self.betas[source], self.betas[target], rng, free)
+
+    def walk(
+        self, x: Tensor, rungs: range, rng: RandomStream, free: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Every step differs only in a tensor of βs, so a GPU can replay it."""
+
+        def move(log_weights: Tensor, x: Tensor, betas: Tensor) -> tuple[Tensor, Tensor]:
+            gain, x = self._move(x, betas[0], betas[1], rng, free)
+            return log_weights + gain, x
+
+        betas, zeros = self.betas[list(rungs)], x.new_zeros(len(x), dtype=torch.float64)
+        log_weights, x = replay.iterate(move, (zeros, x), torch.stack([betas[:-1], betas[1:]], 1))
+        return log_weights, x
 
     def exchange(self, x: Tensor, partners: Tensor, rng: RandomStream) -> tuple[Tensor, Tensor]:
         rows, n_chains = x.flatten(0, 1), x.shape[1]

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from rbmkit.data.rows import Rows
 from rbmkit.training import health, monitor
+from rbmkit.training.graph import lone_shard
 from rbmkit.training.process_group import LostRankError, ProcessGroup
 from rbmkit.training.settings import Settings, rate_factor
-from rbmkit.training.shard import RankShard, Shard
+from rbmkit.training.shard import RankShard
 from rbmkit.training.update import Learner
 
 _UPDATES_A_CHECK = 250
@@ -66,7 +67,9 @@ class Trainer:
         self.observers: list[Callable[[], None]] = []
         self.n_batches = math.ceil(len(rows) / learner.settings.batch_size)
         is_alone = self.group.size == 1
-        self._shard = Shard(learner, rows) if is_alone else RankShard(learner, rows, self.group)
+        self._shard = (
+            lone_shard(learner, rows) if is_alone else RankShard(learner, rows, self.group)
+        )
         self._shard.scatter()
         self._last_good: tuple[dict[str, Any], Progress] | None = None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from rbmkit.kernels import ascent
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments, hidden_activities, initialise
+from rbmkit.machine.small_binary import SmallBinaryMachine
 from rbmkit.machine.tensors import Parameters, side_by_side
 from rbmkit.sampling.replica_exchange import ParallelTempering
 from rbmkit.sampling.sampler import ContrastiveDivergence, PersistentChains, Sampler, SamplerState
@@ -90,6 +91,9 @@ class Learner:
         """
         machine, n_rows = self.machine, batch.shape[0]
         positive = (self.gap_posterior if has_gaps else self.posterior).infer(batch, self.rng)
+        is_small = isinstance(machine, SmallBinaryMachine) and machine.takes(positive, self.chains)
+        if is_small and type(self.sampler) is PersistentChains:
+            return self._fused_gradient(positive, row_weights)
         x, inputs = self.sampler.contrast(machine, self.sampler_state, positive, self.rng)
         signed, shares = self._row_weights(n_rows, x.shape[0] - n_rows, row_weights)
         activities = machine.activities(inputs)
@@ -97,6 +101,16 @@ class Learner:
         means = side_by_side([ascent.weighted_head(own, shares) for own in hidden])
         self._sparsity.reweigh(activities, n_rows, self.settings)
         return machine.gradient(x, signed, inputs, activities), means
+
+    def _fused_gradient(
+        self, positive: Tensor, row_weights: Tensor | None
+    ) -> tuple[Parameters, Tensor]:
+        """The same for persistent chains of a machine so small that calls are most of its cost."""
+        machine, chains = cast(SmallBinaryMachine, self.machine), self.chains
+        n_early = self.sampler.n_sweeps - 1
+        negative = machine.sweep(chains, self.rng, n_sweeps=n_early) if n_early else chains
+        weights = self._row_weights(positive.shape[0], chains.shape[0], row_weights)
+        return machine.contrast(positive, negative, weights, self.rng, chains)
 
     def apply(self, gradient: Parameters, activity: Tensor) -> None:
         """Step up what ``gradient`` gave, less the penalties."""
