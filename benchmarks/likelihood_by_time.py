@@ -27,7 +27,9 @@ BUDGETS = (2, 6, 18)
 # Learning rate and batch size. The peers use SGD, and rbmkit Adam.
 PEER_SETTINGS = ((0.03, 20), (0.1, 20), (0.1, 100), (0.3, 100))
 OUR_SETTINGS = (("auto", 100), (0.003, 100), (0.01, 100), (0.03, 100))
+_OURS = {"algorithm": "pcd", "gibbs_steps": 1, "random_state": 0}
 _ANNEALING = {"n_chains": 64, "n_steps": 1000, "random_state": 0}
+_EPOCHS: dict[float, int] = {}  # For each budget, how many the last fit could have afforded.
 
 
 def _train_peer(kind: type[peers.Peer], rows: np.ndarray, seconds: float, rate, batch_size) -> RBM:
@@ -44,16 +46,17 @@ def _train_peer(kind: type[peers.Peer], rows: np.ndarray, seconds: float, rate, 
 
 def _train_ours(rows: np.ndarray, seconds: float, rate, batch_size) -> RBM:
     """A whole ``fit``, of the most epochs that stay within the budget."""
-    options = {"learning_rate": rate, "batch_size": batch_size, "gibbs_steps": 1, "random_state": 0}
-    n_epochs = max(1, int(seconds / 0.4))
+    options = {"learning_rate": rate, "batch_size": batch_size, **_OURS}
+    n_epochs = _EPOCHS.get(seconds, max(1, int(seconds / 0.7)))
     while True:
         start = time.process_time()
         model = RBM(N_HIDDEN, n_iter=n_epochs, **options).fit(rows)
         share = seconds / (time.process_time() - start)
         if share >= 1 or n_epochs == 1:
             print(f"  {n_epochs} epochs in {seconds / share:.1f} s", file=sys.stderr)
+            _EPOCHS[seconds] = max(1, int(0.95 * share * n_epochs))
             return model
-        n_epochs = max(1, int(0.97 * share * n_epochs))
+        n_epochs = max(1, int(0.95 * share * n_epochs))
 
 
 def _cell(train: Callable[..., RBM], settings, validation: np.ndarray, test: np.ndarray) -> str:

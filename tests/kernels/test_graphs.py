@@ -1,0 +1,81 @@
+"""Captured updates and runs of sweeps give the eager result. A trace stands in for the graph."""
+
+import numpy as np
+import pytest
+import torch
+
+import rbmkit
+from rbmkit.data import rows
+from rbmkit.sampling import replica_exchange
+from rbmkit.training.trainer import Trainer
+from tests.kernels.tracing import eager_and_traced
+
+pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
+
+REAL = np.random.default_rng(0).normal(size=(23, 4))
+BITS = (REAL > 0).astype(np.int8)
+GAPPY = np.where(np.random.default_rng(1).random(REAL.shape) < 0.2, np.nan, REAL)
+GAPPY[:, :2] = np.sign(GAPPY[:, :2]).clip(0)
+
+
+def trained(model, X, sample_weight=None):
+    """The whole state after epochs of two batch sizes, with a rate that falls."""
+    fitted = model.set_params(n_iter=0, batch_size=6, n_chains=3, random_state=0).fit(X)._fitted
+    trainer = Trainer(
+        fitted.learner, fitted.progress, model._rows(X, fitted.machine, sample_weight)
+    )
+    while trainer.progress.epoch < 3:
+        assert trainer.run_epoch(lambda: 1 - trainer.epochs_done / 3)
+    return {name: value for name, value in fitted.learner.state().items() if name != "radius"}
+
+
+UPDATES = {
+    "plain": lambda: trained(rbmkit.RBM(3), BITS),
+    "gaps and weights": lambda: trained(rbmkit.RBM(3, optimizer="sgd"), GAPPY, np.arange(23)),
+    "tempering": lambda: trained(rbmkit.RBM(3, algorithm="pt", n_temperatures=3), BITS),
+    "cardinality": lambda: trained(
+        rbmkit.CardinalityRBM(3, k=1, algorithm="cd"), BITS[np.arange(24) % 23]
+    ),
+    "ball": lambda: trained(rbmkit.SpikeSlabRBM(3), REAL),
+    "tied phi": lambda: trained(rbmkit.SpikeSlabRBM(3, constraint="phi_l1"), REAL),
+}
+
+
+@pytest.mark.parametrize("work", UPDATES.values(), ids=UPDATES)
+def test_replayed_updates_equal_eager_ones(work, monkeypatch):
+    monkeypatch.setattr(replica_exchange, "_SWEEPS_A_RETUNING", 7)
+    eager, traced, tracer = eager_and_traced(work)
+    torch.testing.assert_close(traced, eager, atol=0, rtol=0)
+    assert tracer.n_replays >= 5
+
+
+def test_rows_that_stay_on_the_host_are_replayed_too(monkeypatch):
+    monkeypatch.setattr(rows, "MAX_RESIDENT_BYTES", 0)
+    eager, traced, tracer = eager_and_traced(UPDATES["plain"])
+    torch.testing.assert_close(traced, eager, atol=0, rtol=0)
+    assert tracer.n_replays >= 5
+
+
+def test_a_constraint_that_needs_the_host_falls_back():
+    eager, traced, tracer = eager_and_traced(
+        lambda: trained(rbmkit.SpikeSlabRBM(3, constraint="lambda"), REAL)
+    )
+    torch.testing.assert_close(traced, eager, atol=0, rtol=0)
+    assert tracer.n_captures == 0
+
+
+RUNS = {
+    "gibbs": lambda model: model.gibbs(BITS, 12, random_state=0),
+    "annealing": lambda model: (
+        model.log_partition(method="ais", n_chains=4, n_steps=12, random_state=0).value
+    ),
+    "imputation": lambda model: model.impute(np.full((2, 4), np.nan), n_steps=12, mean=True),
+}
+
+
+@pytest.mark.parametrize("run", RUNS.values(), ids=RUNS)
+def test_replayed_sweeps_equal_eager_ones(run):
+    parameters = REAL[:3], REAL[3], REAL[4, :3]
+    eager, traced, tracer = eager_and_traced(lambda: run(rbmkit.RBM.from_parameters(*parameters)))
+    np.testing.assert_array_equal(traced, eager)
+    assert tracer.n_replays >= 5
