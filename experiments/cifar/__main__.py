@@ -24,6 +24,7 @@ def main() -> None:
         default="test",
         help="screen and validate see no test image; they run TRIALS and FINALISTS in rows.py",
     )
+    options.add_argument("--device", help="where rbmkit's encoders and their SVMs run")
     arguments = options.parse_args()
     file, own = STAGES[arguments.stage]
     encoders, names = ROWS | own, arguments.rows or list(own)
@@ -32,6 +33,8 @@ def main() -> None:
     cifar = cached_cifar(arguments.data)
 
     def run(name: str) -> dict[str, Any]:
+        if arguments.device and hasattr(encoders[name].estimator, "device"):
+            encoders[name].set_params(estimator__device=arguments.device)
         folder = work_folder(name, encoders[name])
         if arguments.stage == "test":
             return evaluate(encoders[name], cifar, folder)

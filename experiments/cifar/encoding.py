@@ -10,10 +10,16 @@ from torch import Tensor
 
 from rbmkit.estimators.patch_features import PatchFeatures
 from rbmkit.estimators.persistence import Savable, load
+from rbmkit.kernels.devices import resolve
 
 _IMAGES_AT_ONCE = 5000
 # Of the mean variance. It keeps a unit that almost never fires from being blown up.
 _VARIANCE_FLOOR = 1e-3
+
+
+def device_of(encoder: PatchFeatures) -> torch.device:
+    """The baselines have no device, and stay on the CPU."""
+    return resolve(getattr(encoder.estimator, "device", "cpu"))
 
 
 def _encode(encoder: PatchFeatures, images: np.ndarray) -> np.ndarray:
@@ -59,7 +65,7 @@ def standardised_features(
             temporary = progress.with_suffix(".tmp")
             temporary.write_text(json.dumps([start + len(raw), scaling]))
             temporary.replace(progress)
-    return features
+    return features.to(device_of(encoder))
 
 
 def discard_features(folder: Path) -> None:
@@ -71,7 +77,7 @@ def fitted(encoder: PatchFeatures, images: np.ndarray, folder: Path) -> PatchFea
     """The encoder fitted to ``images``. One of rbmkit's is kept in ``folder`` for next time."""
     path = folder / "model.rbm"
     if path.exists():
-        return load(path)
+        return load(path, device=device_of(encoder))
     if not isinstance(encoder.estimator, Savable):
         return clone(encoder).fit(images)
     model = clone(encoder).fit(images, checkpoint=folder / "checkpoint.rbm", resume=True)

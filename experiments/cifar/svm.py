@@ -16,7 +16,7 @@ from torch import Tensor
 
 from rbmkit.kernels.products import matmul
 
-_CACHED_VALUES = 2**20
+_CACHED_VALUES, _GPU_VALUES = 2**20, 2**27
 _SPECTRUM_ROWS = 16_384
 # The hinge's curvature is 2 on the rows inside a margin, which are about a quarter of them.
 _CURVATURE = 0.5
@@ -24,8 +24,10 @@ _CURVATURE = 0.5
 
 def _blocks(features: Tensor, n_rows: int | None = None) -> Iterator[tuple[slice, Tensor]]:
     """Runs of rows as float32, each overwriting the last."""
-    n_rows = n_rows or max(64, _CACHED_VALUES // features.shape[1])
-    buffer = torch.empty(min(n_rows, len(features)), features.shape[1])
+    n_rows = n_rows or max(
+        64, (_CACHED_VALUES if features.is_cpu else _GPU_VALUES) // features.shape[1]
+    )
+    buffer = torch.empty(min(n_rows, len(features)), features.shape[1], device=features.device)
     for start in range(0, len(features), n_rows):
         rows = features[start : start + n_rows]
         yield slice(start, start + len(rows)), buffer[: len(rows)].copy_(rows)
@@ -44,6 +46,7 @@ class Spectrum:
         sample, n_features = features[:_SPECTRUM_ROWS], features.shape[1]
         rank = min(n_features, len(sample), max(512, n_features // 16))
         image = torch.randn(n_features, rank, generator=torch.Generator().manual_seed(0))
+        image = image.to(features.device)
         for _ in range(2):
             basis = torch.linalg.qr(image).Q.contiguous()
             image = torch.zeros_like(basis)
@@ -70,6 +73,7 @@ class LinearSVM:
 
     def accuracy(self, features: Tensor, labels: Tensor) -> float:
         """The percentage of rows that are classified correctly."""
+        labels = labels.to(features.device)
         right = sum(
             int(((rows @ self.weights.T + self.biases).argmax(1) == labels[at]).sum())
             for at, rows in _blocks(features)
@@ -102,19 +106,19 @@ def fit_svm(
     max_iterations: int = 300,
 ) -> LinearSVM:
     """Fit to centred features, until a step lowers the objective by under ``tolerance`` of it."""
-    signs = 2 * torch.nn.functional.one_hot(labels).float() - 1
-    origin = start or LinearSVM(torch.zeros(signs.shape[1], features.shape[1]), signs.mean(0))
+    signs = 2 * torch.nn.functional.one_hot(labels).float().to(features.device) - 1
+    origin = start or LinearSVM(signs.new_zeros(signs.shape[1], features.shape[1]), signs.mean(0))
     bias_scale = _CURVATURE**-0.5
 
     def moved(step: np.ndarray) -> LinearSVM:
-        change = torch.from_numpy(step).float().view(signs.shape[1], -1)
+        change = torch.from_numpy(step).to(signs).view(signs.shape[1], -1)
         weights = origin.weights + spectrum.precondition(change[:, :-1], penalty)
         return LinearSVM(weights, origin.biases + bias_scale * change[:, -1])
 
     def value_and_gradient(step: np.ndarray) -> tuple[float, np.ndarray]:
         value, by_weight, by_bias = _objective(moved(step), features, signs, penalty)
         parts = spectrum.precondition(by_weight, penalty), bias_scale * by_bias[:, None]
-        return value, torch.cat(parts, dim=1).double().numpy().ravel()
+        return value, torch.cat(parts, dim=1).double().cpu().numpy().ravel()
 
     found = minimize(
         value_and_gradient,
