@@ -14,7 +14,16 @@ from torch import Tensor
 from rbmkit.data.rows import Rows
 from rbmkit.data.table import as_table
 from rbmkit.data.weights import normalised_weights
-from rbmkit.estimators import attributes, conditionals, features, fitting, gaps, samples, scores
+from rbmkit.estimators import (
+    attributes,
+    conditionals,
+    features,
+    fitting,
+    gaps,
+    samples,
+    scores,
+    sequences,
+)
 from rbmkit.estimators.arguments import dtype_name, flag, number, seed_from, torch_device, whole
 from rbmkit.estimators.checkpoints import SECONDS_BETWEEN_SAVES, check_writable
 from rbmkit.estimators.defaults import Defaults
@@ -570,6 +579,68 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         >>> model.pseudo_likelihood(X_test).mean()
         """
         return scores.pseudo_likelihoods(self._fitted, self._rows(X, self._fitted.precise))
+
+    @plain_torch()
+    def couplings(self, X: Any, *, sample_weight: Any = None) -> Array:
+        """The effective pair couplings J = W E[Cov(h | v)] W', averaged over the rows of ``X``.
+
+        Near those rows, log p(v) has the term J_ab v_a v_b for units of two different columns.
+
+        Parameters
+        ----------
+        X : rows like the training data. Up to 5,000 are used.
+        sample_weight : each row's weight in the average, as in ``fit``.
+
+        Returns
+        -------
+        A symmetric array with a row and a column for each of ``visible_names_``. It sums to zero
+        over a column's categories, and is zero within a column.
+
+        Examples
+        --------
+        >>> pandas.DataFrame(model.couplings(X), model.visible_names_, model.visible_names_)
+        """
+        return sequences.couplings(self._fitted, self._rows(X, self._fitted.machine, sample_weight))
+
+    @plain_torch()
+    def contacts(self, X: Any, *, sample_weight: Any = None) -> Array:
+        """How strongly each pair of columns is coupled: in a protein, how likely it is to touch.
+
+        A score is the Frobenius norm of the pair's ``couplings``, for standardised columns and
+        without the gap letter, less the average-product correction.
+
+        Parameters
+        ----------
+        X, sample_weight : as for ``couplings``.
+
+        Returns
+        -------
+        A symmetric array (n_columns, n_columns), with zeros on its diagonal.
+
+        Examples
+        --------
+        >>> scores = model.contacts(alignment, sample_weight=sequence_weights(alignment))
+        """
+        return sequences.contacts(self._fitted, self._rows(X, self._fitted.machine, sample_weight))
+
+    @plain_torch()
+    def mutation_effects(self, sequence: Any) -> Any:
+        """log p(mutant) - log p(sequence) for every change of one site. It needs no log Z.
+
+        Parameters
+        ----------
+        sequence : a string with a letter for each site, or one row of data.
+
+        Returns
+        -------
+        A data frame of sites by letters, in nats. It holds 0 at the sequence's own letters, and
+        NaN where a site has no unit for a letter.
+
+        Examples
+        --------
+        >>> model.mutation_effects(alignment.iloc[0]).loc["site5", "A"]
+        """
+        return sequences.mutation_effects(self._fitted, self.free_energy, sequence)
 
     # Fitted attributes.
 
