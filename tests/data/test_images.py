@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -88,3 +91,20 @@ def test_a_folder_is_one_of_images_if_most_files_are(tmp_path):
     assert is_image_folder(tmp_path)
     (tmp_path / "essay.txt").touch()
     assert not is_image_folder(tmp_path)
+
+
+def test_a_malformed_tag_does_not_stop_a_photo_from_being_turned(tmp_path):
+    # The orientation, then a resolution, which should be a fraction, as text.
+    tags = struct.pack("<HHIHH", 274, 3, 1, 6, 0) + struct.pack("<HHI4s", 282, 2, 4, b"abc\0")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + tags + bytes(4)
+    Image.new("L", (16, 8)).save(tmp_path / "a.jpg", exif=exif)
+    assert read_images(tmp_path)[0].shape == (16, 8)
+
+
+def test_colour_of_16_bits_is_refused_by_name(tmp_path):
+    header = struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(bytes(range(7))), b"IEND"]
+    framed = (struct.pack(">I", len(c) - 4) + c + struct.pack(">I", zlib.crc32(c)) for c in chunks)
+    (tmp_path / "deep.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    with pytest.raises(OSError, match=r"deep\.png: 16-bit colour"):
+        read_images(tmp_path)

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rbmkit.io import Expected, delimited
+from rbmkit.io import Expected
+from rbmkit.io.table import delimited
 from tests.io.helpers import source_of
 
 GENERATOR = np.random.default_rng(0)
@@ -69,5 +70,5 @@ def test_both_paths_agree_under_options(tmp_path, monkeypatch, options):
 @pytest.mark.parametrize("name", REGULAR)
 def test_regular_tables_take_the_quick_path(tmp_path, monkeypatch, name):
     monkeypatch.setattr(delimited, "FAST_FROM_CHARACTERS", 0)
-    monkeypatch.delattr(delimited, "grid_of")
+    monkeypatch.setattr(delimited, "cache", lambda every_cell_as_text: None)
     assert len(source_of(tmp_path, REGULAR[name]).data) >= 150

@@ -10,7 +10,8 @@ import zlib
 
 import pytest
 
-from rbmkit.io import Expected, delimited
+from rbmkit.io import Expected
+from rbmkit.io.table import delimited
 from tests.io.helpers import MIXED, source_of
 from tests.io.test_formats import DOCUMENTS, SAVERS, typed_frame, zipped
 

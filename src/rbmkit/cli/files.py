@@ -10,6 +10,7 @@ from rbmkit.cli import console
 from rbmkit.cli.flags import ReadFlags
 from rbmkit.data.images import is_image_folder, read_images
 from rbmkit.io import Expected, ReadOptions, Source, read_source, writers
+from rbmkit.io.containers import Blob
 
 
 def load_model(path: Path, device: str = "cpu", *, to: str) -> Any:
@@ -63,7 +64,7 @@ def expected_by(encoding: Any) -> Expected:
     return Expected(encoding.n_columns, columns["names"], labels, binary=encoding.is_identity)
 
 
-def read(path: Path, options: ReadOptions, expected: Expected | None = None) -> Source:
+def read(path: Path | Blob, options: ReadOptions, expected: Expected | None = None) -> Source:
     """Reads a file and says how."""
     source = read_source(path, options, expected)
     for line in source.notes:

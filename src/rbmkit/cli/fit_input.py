@@ -12,6 +12,7 @@ from rbmkit.cli.training_flags import ModelFlags, PatchFlags
 from rbmkit.data.weights import sequence_weights
 from rbmkit.estimators.patch_features import PatchFeatures
 from rbmkit.io import ReadOptions, read_source
+from rbmkit.io.containers import Blob, held
 from rbmkit.io.options import listed
 
 
@@ -47,8 +48,9 @@ def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
     """Reads the data, and says how the model takes each column before it starts to train."""
     options, weights = flags.options(), None
     if extras.weights is not None:
-        weights = _weights(path, options, extras.weights)
-        data = files.read(path, replace(options, drop=[*options.drop, extras.weights])).data
+        place = held(path.expanduser())
+        weights = _weights(place, options, extras.weights)
+        data = files.read(place, replace(options, drop=[*options.drop, extras.weights])).data
     else:
         data = files.read(path, options).data
     if extras.reweight:
@@ -68,12 +70,12 @@ def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
     if extras.validation is not None:
         console.note(f"Validation rows, from {extras.validation}:")
         # Lines to skip are those of one file.
-        held = files.read(extras.validation, replace(options, skip=()), files.expected_by(encoding))
-        arguments["X_val"] = held.data
+        kept = files.read(extras.validation, replace(options, skip=()), files.expected_by(encoding))
+        arguments["X_val"] = kept.data
     return Job(rbm, data, arguments)
 
 
-def _weights(path: Path, options: ReadOptions, column: str) -> Any:
+def _weights(path: Path | Blob, options: ReadOptions, column: str) -> Any:
     try:
         alone = read_source(path, replace(options, columns=[column], drop=())).data
     except ValueError as error:

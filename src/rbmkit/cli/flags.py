@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 Command = Callable[..., None]
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
-DataPath = Annotated[Path, Argument(metavar="DATA", help="A data file, archive or folder.")]
+DataPath = Annotated[
+    Path, Argument(metavar="DATA", help="A data file, archive or folder; - for standard input.")
+]
 Output = Annotated[
     Path | None,
     Option(
         "--output",
         "-o",
-        help="A .csv, .tsv, .xlsx, .parquet, .npy, .npz or .fasta file. Default: standard output.",
+        help="A .csv, .tsv, .xlsx, .parquet, .npy, .npz, .fasta or .vcf file. Default: standard "
+        "output.",
     ),
 ]
 Escape = Annotated[bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")]
@@ -63,7 +66,11 @@ def _text(metavar: str, help: str) -> Any:
 class ReadFlags:
     format: Annotated[
         str | None,
-        _text("NAME", "table, xlsx, parquet, npy, npz, mtx, mat, hdf5, fasta or documents."),
+        _text(
+            "NAME",
+            "table, xlsx, parquet, npy, npz, mtx, mat, hdf5, 10x, fasta, a3m, stockholm, clustal, "
+            "vcf, raw, bed or documents.",
+        ),
     ] = None
     member: Annotated[str | None, _text("NAME", "The file to read in a zip or a folder.")] = None
     key: Annotated[str | None, _text("NAME", "The sheet or the array to read.")] = None
@@ -84,10 +91,17 @@ class ReadFlags:
     vocabulary: Annotated[
         str | None, _text("N|WORDS", "How many words to keep from documents (2000), or which.")
     ] = None
+    transpose: Annotated[
+        bool, Option("--transpose", help="The examples are the file's columns.")
+    ] = False
+    pivot: Annotated[
+        str | None,
+        _text("ROW,COLUMN,VALUE", "Make a sparse matrix of a long table, such as of ratings."),
+    ] = None
 
     def refuse_all(self, reason: str) -> None:
         for name, value in vars(self).items():
-            if value is not None:
+            if value is not None and (value or name != "transpose"):
                 raise ValueError(f"--{name.replace('_', '-')} does not apply to {reason}.")
 
     def options(self) -> "ReadOptions":
@@ -120,6 +134,8 @@ class ReadFlags:
             drop=self.drop or (),
             text=self.text or (),
             vocabulary=words and (int(words) if words.isdecimal() else _split([words])),
+            transpose=self.transpose,
+            pivot=self.pivot,
         )
 
 

@@ -1,6 +1,7 @@
 """Images from a folder of PNG and JPEG files, and the checks on images from anywhere."""
 
 import os
+import struct
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,13 +9,30 @@ from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from rbmkit.exceptions import DataWarning
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg")
 # Pillow reports some broken PNG chunks as a SyntaxError.
-_UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+_UNREADABLE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    struct.error,
+    Image.DecompressionBombError,
+)
+# What sets a photo upright, for each EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
 class ImageFiles(Sequence[NDArray[Any]]):
@@ -113,7 +131,13 @@ def _decode(path: Path) -> NDArray[Any]:
     """Upright, opaque pixels: ``[h, w, 3]`` if the picture has colour, else ``[h, w]``."""
     # Misnamed files are common. The list keeps out formats that start an outside program.
     with Image.open(path, formats=["PNG", "JPEG", "WEBP", "GIF", "BMP"]) as file:
-        image = ImageOps.exif_transpose(file)
+        if file.format == "PNG" and any(
+            str(tile[3]).endswith(("RGB;16B", "A;16B")) for tile in file.tile
+        ):
+            raise ValueError("16-bit colour or alpha, which would be cut to 8 bits; save it with 8")
+        # ImageOps.exif_transpose writes the other tags back, and fails on a malformed one.
+        turn = _TURNS.get(file.getexif().get(ExifTags.Base.Orientation, 1))
+        image = file.copy() if turn is None else file.transpose(turn)
     if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip.
         deep = np.array(image, dtype=np.uint16)
         if "transparency" in image.info:

@@ -29,18 +29,22 @@ def read(
     drop: Collection[str | int] = (),
     text: Collection[str | int] = (),
     vocabulary: int | Sequence[str] | None = None,
+    transpose: bool = False,
+    pivot: Sequence[str | int] | None = None,
 ) -> Any:
     """Reads a file or folder as data of shape (n_rows, n_columns), ready for `fit`.
 
-    Tables and FASTA give a data frame; documents a sparse 0/1 data frame with a column a word;
-    array files an ndarray (memory-mapped if large), a SciPy sparse array or, for large HDF5, an
-    h5py data set. Whatever is left out, such as identifiers, dates, free text and titles, is
-    named in a `DataWarning`. A file that can be read in two ways raises a `ValueError` that
-    names the option that settles it; options are otherwise not needed.
+    Tables, alignments and genotypes give a data frame; documents, single cells and ratings a
+    sparse data frame; array files an ndarray (memory-mapped if large), a SciPy sparse array or,
+    for large HDF5, an h5py data set. Whatever is left out, such as identifiers, dates, free text
+    and titles, is named in a `DataWarning`. A file that can be read in two ways raises a
+    `ValueError` that names the option that settles it; options are otherwise not needed.
 
     Parameters
     ----------
-    format : "table", "xlsx", "parquet", "npy", "npz", "mtx", "mat", "hdf5", "fasta" or "documents".
+    path : A file or a folder, or "-" for standard input.
+    format : "table", "xlsx", "parquet", "npy", "npz", "mtx", "mat", "hdf5", "10x", "fasta", "a3m",
+        "stockholm", "clustal", "vcf", "raw", "bed" or "documents".
     member : The file to read in a zip archive or folder.
     key : The sheet of a workbook, or the array of an .npz, MATLAB or HDF5 file.
     encoding : The encoding of a text file, such as "cp1251".
@@ -48,27 +52,17 @@ def read(
     decimal : "." or ",". The other is then taken to group thousands.
     header : Whether the table has column names, or the number of their line, from 1.
     skip : Numbers of lines to pass over, from 1.
-    missing : Spellings of a gap, such as -999. In text columns they replace the usual ones.
+    missing : Spellings of a gap, such as -999. In text columns they replace the usual ones. In
+        a sparse matrix, 0 makes gaps of the absent entries.
     columns : The columns to keep, even identifiers, by name or by place from 0.
     drop : Columns to leave out.
     text : Columns to read as categories even if they hold numbers.
     vocabulary : How many words to keep from documents (2,000), or the words themselves.
+    transpose : Whether the examples of a table or a matrix are its columns.
+    pivot : For a long table, the columns that hold each entry's row, column and value, such as
+        ("user", "item", "rating"). The result is sparse, and its absent entries are gaps.
     """
-    options = ReadOptions(
-        format=format,
-        member=member,
-        key=key,
-        encoding=encoding,
-        delimiter=delimiter,
-        decimal=decimal,
-        header=header,
-        skip=skip,
-        missing=missing,
-        columns=columns,
-        drop=drop,
-        text=text,
-        vocabulary=vocabulary,
-    )
+    options = ReadOptions(**{name: given for name, given in locals().items() if name != "path"})
     source = read_source(path, options)
     for line in source.warnings:
         warnings.warn(line, DataWarning, stacklevel=2)

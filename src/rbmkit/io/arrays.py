@@ -1,4 +1,4 @@
-"""Loading the one wanted array of an .npy, .npz, Matrix Market, MATLAB or HDF5 file."""
+"""Loading the one wanted array of an .npy, .npz or Matrix Market file."""
 
 import io
 import math
@@ -6,25 +6,27 @@ import re
 import warnings
 import zipfile
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
-import scipy.io
 import scipy.sparse as sp
 
 from rbmkit.io.containers import Blob
-from rbmkit.io.guards import check_size, check_width, parsing, require
-from rbmkit.io.matlab import checked_variable
+from rbmkit.io.guards import check_size, check_width, parsing
 from rbmkit.io.options import hint, listed, quoted
 from rbmkit.io.source import Log
 
 LAZY_FROM_BYTES = 2**28
-_MATLAB_NUMBERS = {"double", "single", "logical", "sparse"} | {
-    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
-}
 Shape = tuple[int, ...]
+
+
+class Named(NamedTuple):
+    """A matrix, with the names of its rows and columns where the file has them."""
+
+    matrix: Any
+    rows: list[str] | None = None
+    columns: list[str] | None = None
 
 
 def load_npy(blob: Blob, key: str | None, log: Log) -> Any:
@@ -51,7 +53,7 @@ def load_npz(blob: Blob, key: str | None, log: Log) -> Any:
         check_size(sum(sizes.values()))
         with parsing("a sparse .npz file"), blob.open() as stream:
             return sp.load_npz(stream)
-    name = _pick({name: shape for name, (shape, _) in headers.items()}, key, log)
+    name = pick({name: shape for name, (shape, _) in headers.items()}, key, log)
     _refuse_objects(headers[name][1])
     check_size(sizes[name])
     with parsing("an .npz file"), blob.open() as stream:
@@ -59,12 +61,20 @@ def load_npz(blob: Blob, key: str | None, log: Log) -> Any:
 
 
 def load_mtx(blob: Blob, key: str | None, log: Log) -> Any:
+    import scipy.io
+
     # SciPy's parser can crash the process on a NUL or on a last line that has no end.
     content = blob.read() + b"\n"
-    # It also reads 1,5 as 1.
-    if b"," in content and (comma := re.search(rb"(?m)^[^%,\n]*,", content)):
-        line = content.count(b"\n", 0, comma.end()) + 1
-        raise ValueError(f"line {line} has a comma. Matrix Market takes spaces and decimal points.")
+    # It also reads a number only as far as it understands it: 1,5 as 1, Fortran's 1.5D+03 as 1.5.
+    start = len(re.split(rb"(?m)^(?=[^%\s])", content[: 2**20], maxsplit=1)[0])
+    if content[start:].translate(None, b"0123456789.eE+- \t\r\n"):
+        content = content[:start] + re.sub(rb"(?<=[\d.])[dD](?=[+-]?\d)", b"e", content[start:])
+        if odd := re.compile(rb"(?im)^(?!%)(?:[\d.e+\- \t\r]|nan|inf)*+([^\n])").search(content):
+            line = content.count(b"\n", 0, odd.end()) + 1
+            what = "a comma" if odd[1] == b"," else quoted(odd[1].decode("latin-1"))
+            raise ValueError(
+                f"line {line} has {what}. Matrix Market takes spaces and plain numbers."
+            )
     with parsing("a Matrix Market file"):
         if b"\0" in content:
             raise ValueError("it holds NUL bytes")
@@ -73,85 +83,6 @@ def load_mtx(blob: Blob, key: str | None, log: Log) -> Any:
     check_size(8 * max(n_rows, n_entries))
     with parsing("a Matrix Market file"), warnings.catch_warnings(action="ignore"):
         return scipy.io.mmread(io.BytesIO(content))
-
-
-def load_mat(blob: Blob, key: str | None, log: Log) -> Any:
-    if blob.read(10) == b"MATLAB 7.3":
-        return load_hdf5(blob, key, log)
-    # SciPy merely warns of number formats that it will misread.
-    strictly = warnings.catch_warnings(action="error", category=UserWarning)
-    with parsing("a MATLAB file"), blob.open() as stream, strictly:
-        variables = scipy.io.whosmat(stream)
-    numeric = [variable for variable in variables if variable[2] in _MATLAB_NUMBERS]
-    name = _pick({name: shape for name, shape, _ in numeric}, key, log)
-    shape, kind = next(variable[1:] for variable in numeric if variable[0] == name)
-    check_size(8 * max(shape) if kind == "sparse" else math.prod(shape))
-    with blob.open() as stream, warnings.catch_warnings(action="ignore"):
-        variable = checked_variable(stream, name)
-        with parsing("a MATLAB file"):
-            return scipy.io.loadmat(variable, variable_names=[name])[name]
-
-
-def load_hdf5(blob: Blob, key: str | None, log: Log) -> Any:
-    h5py = require("h5py")
-    with ExitStack() as stack:
-        with parsing("an HDF5 file"):
-            place = blob.content if isinstance(blob.content, Path) else blob.open()
-            file = stack.enter_context(h5py.File(place, "r"))
-            shapes = _hdf5_shapes(file, h5py)
-            by_pandas = any("pandas_type" in file[name].parent.attrs for name in shapes)
-        if by_pandas:
-            raise ValueError("it is a pandas store, which may hold pickles. Save it as Parquet.")
-        name = _pick(shapes, key and key.strip("/"), log)
-        with parsing("an HDF5 file"):
-            node = file[name]
-            is_sparse, by_matlab = isinstance(node, h5py.Group), "MATLAB_class" in node.attrs
-            parts = list(node.values()) if is_sparse else [node]
-            n_bytes = sum(part.nbytes for part in parts)
-            elsewhere = any(part.external or part.is_virtual for part in parts)
-            is_matrix = not is_sparse and node.ndim == 2 and node.dtype.kind in "biuf"
-        if elsewhere:
-            raise ValueError(f"{quoted(name)} is stored in other files. Save it in one file.")
-        if n_bytes >= LAZY_FROM_BYTES and is_matrix and not by_matlab:
-            stack.pop_all()  # The file stays open for as long as the data set is in use.
-            return node
-        check_size(n_bytes)
-        with parsing("an HDF5 file"):
-            if is_sparse:
-                return _hdf5_sparse(node, shapes[name])
-            # MATLAB stores columns first, so HDF5 sees its axes in reverse.
-            return node[()].T if by_matlab else node[()]
-
-
-def _hdf5_shapes(file: Any, h5py: Any) -> dict[str, Shape]:
-    shapes: dict[str, Shape] = {}
-    sparse: list[str] = []
-
-    def visit(name: str, node: Any) -> None:
-        kind = node.attrs.get("MATLAB_class", b"double")
-        numeric = (kind.decode() if isinstance(kind, bytes) else kind) in _MATLAB_NUMBERS
-        if name.startswith(("#", *sparse)) or not numeric:
-            return
-        if isinstance(node, h5py.Dataset):
-            shape = node.shape or ()
-            shapes[name] = shape[::-1] if "MATLAB_class" in node.attrs else shape
-        elif "MATLAB_sparse" in node.attrs:
-            shapes[name] = (int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1)
-            sparse.append(name + "/")
-        elif node.attrs.get("encoding-type") in ("csr_matrix", "csc_matrix"):  # AnnData
-            shapes[name] = tuple(map(int, node.attrs["shape"]))
-            sparse.append(name + "/")
-
-    file.visititems(visit)
-    return shapes
-
-
-def _hdf5_sparse(group: Any, shape: Shape) -> Any:
-    parts = (
-        ("data", "ir", "jc") if "MATLAB_sparse" in group.attrs else ("data", "indices", "indptr")
-    )
-    by_rows = group.attrs.get("encoding-type") == "csr_matrix"
-    return (sp.csr_array if by_rows else sp.csc_array)(tuple(group[p][()] for p in parts), shape)
 
 
 def _npy_header(stream: IO[bytes]) -> tuple[Shape, np.dtype[Any]]:
@@ -172,7 +103,7 @@ def _refuse_objects(dtype: np.dtype[Any]) -> None:
         )
 
 
-def _pick(shapes: Mapping[str, Shape], key: str | None, log: Log) -> str:
+def pick(shapes: Mapping[str, Shape], key: str | None, log: Log) -> str:
     """The array that `key` names, or else the only one, or the only matrix among vectors."""
     if not shapes:
         raise ValueError("it holds no array of numbers.")

@@ -4,8 +4,12 @@ import bz2
 import gzip
 import io
 import lzma
+import re
+import sys
+import tempfile
 import zipfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -23,6 +27,8 @@ _COMPRESSIONS: dict[str, tuple[tuple[bytes, ...], Callable[[IO[bytes]], Any]]] =
 _PAPERWORK = ("readme", "license", "licence", "copying", "thumbs", "desktop")
 _MAX_LAYERS = 4
 _CHUNK = 2**24
+_TRUSTED_BYTES = 2**27
+TENX_PARTS = re.compile(r"(matrix)\.mtx(?:\.gz)?$|(barcodes|features|genes)\.tsv(?:\.gz)?$")
 
 
 @dataclass(frozen=True)
@@ -45,22 +51,46 @@ class Blob:
         with self.open() as stream:
             return stream.read(size)
 
+    @contextmanager
+    def on_disk(self) -> Iterator[Path]:
+        """For libraries that only take a path."""
+        if isinstance(self.content, Path):
+            yield self.content.absolute()
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "data").write_bytes(self.content)
+            yield Path(folder, "data")
 
-def unpack(path: Path, member: str | None, log: Log) -> list[Blob]:
-    """The one data file at `path`, or the several text files of a folder or archive."""
-    if path.is_dir():
-        files = {
-            file.relative_to(path).as_posix(): file for file in path.rglob("*") if file.is_file()
-        }
-        blobs = [Blob(name, files[name]) for name in _choose(files, member, log)]
-        member = None
+
+def held(path: Path) -> Path | Blob:
+    """Something to read as often as needed: standard input and pipes can be read only once."""
+    if str(path) != "-" and (path.is_file() or path.is_dir()):
+        return path
+    with nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as stream:
+        return Blob(path.name, _at_most(stream, guards.MAX_UNPACKED_BYTES))
+
+
+def _at_most(stream: IO[bytes], n_bytes: int) -> bytes:
+    """All of a stream, or its start if that is longer than `n_bytes`."""
+    content = io.BytesIO()
+    while content.tell() <= n_bytes and content.write(stream.read(_CHUNK)):
+        check_size(content.tell())
+    return content.getvalue()
+
+
+def unpack(place: Path | Blob, member: str | None, log: Log) -> list[Blob]:
+    """The one data file at a place, or the several files of a folder or archive."""
+    if isinstance(place, Blob) or not place.is_dir():
+        blobs = [place if isinstance(place, Blob) else Blob(place.name, place)]
     else:
-        # A pipe can be read only once.
-        blobs = [Blob(path.name, path if path.is_file() else path.read_bytes())]
+        found = (file for file in place.rglob("*") if file.is_file())
+        files = {file.relative_to(place).as_posix(): file for file in found}
+        blobs, member = [Blob(name, files[name]) for name in _choose(files, member, log)], None
     for _ in range(_MAX_LAYERS):
         if len(blobs) > 1:
             return blobs
-        inner = _decompress(blobs[0])
+        plain = decompressed(blobs[0])
+        inner = None if plain is blobs[0] else [plain]
         if inner is None and zip_format(blobs[0]) == "zip":
             inner, member = _unzip(blobs[0], member, log), None
         if inner is None:
@@ -87,20 +117,18 @@ def zip_format(blob: Blob) -> str | None:
     return "zip"
 
 
-def _decompress(blob: Blob) -> list[Blob] | None:
+def decompressed(blob: Blob) -> Blob:
     start = blob.read(8)
     for kind, (magic, opener) in _COMPRESSIONS.items():
         if start.startswith(magic):
-            unpacked = io.BytesIO()
             with parsing(f"a {kind} file"), blob.open() as stream, opener(stream) as inner:
-                while unpacked.tell() <= guards.MAX_UNPACKED_BYTES:
-                    if not unpacked.write(inner.read(_CHUNK)):
-                        break
-            check_size(unpacked.tell())
-            packed_name = blob.suffix in (".gz", ".gzip", ".bz2", ".xz")
-            name = blob.name[: -len(blob.suffix)] if packed_name else blob.name
-            return [Blob(name, unpacked.getvalue())]
-    return None
+                content = _at_most(inner, _TRUSTED_BYTES)
+                if len(content) > _TRUSTED_BYTES:  # Seeking measures it without keeping it.
+                    check_size(size := inner.seek(guards.MAX_UNPACKED_BYTES + 1))
+                    inner.seek(0)
+                    content = _at_most(inner, size)
+            return Blob(re.sub(r"(?i)\.(gz|gzip|bgz|bz2|xz)$", "", blob.name), content)
+    return blob
 
 
 def _unzip(blob: Blob, member: str | None, log: Log) -> list[Blob]:
@@ -110,13 +138,10 @@ def _unzip(blob: Blob, member: str | None, log: Log) -> list[Blob]:
         check_size(sum(infos[name].file_size for name in names))
         if any(infos[name].flag_bits & 1 for name in names):
             raise ValueError("it is protected by a password. Unpack it first.")
-        blobs = []
-        with parsing("a zip archive"):
-            for name in names:
-                with archive.open(name) as inner:
-                    # A bounded read, in case the archive understates the size.
-                    blobs.append(Blob(name, inner.read(infos[name].file_size + 1)))
-        return blobs
+        with parsing("a zip archive"):  # Reading stops at the stated size, if that is too low.
+            return [
+                Blob(name, archive.open(name).read(infos[name].file_size + 1)) for name in names
+            ]
 
 
 def _choose(everything: Collection[str], member: str | None, log: Log) -> list[str]:
@@ -132,7 +157,9 @@ def _choose(everything: Collection[str], member: str | None, log: Log) -> list[s
     data = [name for name in names if PurePosixPath(name).stem.lower() not in _PAPERWORK]
     if not data:
         raise ValueError("it holds no data file.")
-    if len(data) > 1 and not all(map(_may_be_document, data)):
+    if len(cells := list(filter(TENX_PARTS.search, data))) == 3:
+        data = cells
+    elif len(data) > 1 and not all(map(_may_be_document, data)):
         raise several_files(data)
     if len(data) < len(names):
         log.note(f"Passed over {listed(sorted(set(names) - set(data)))}.")

@@ -1,62 +1,53 @@
-"""From bytes to text."""
+"""From bytes in any usual encoding to UTF-8."""
 
-import codecs
 import re
+from contextlib import suppress
 
 from rbmkit.io.options import hint
 from rbmkit.io.source import Log
 
-# UTF-32's little-endian mark begins with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
-_WIDE = ("utf-16", "utf-32", "iso2022")
 _SAMPLE = 65_536
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+# Long runs of accents are another script, and some valid UTF-8 means damage.
+_NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
 
-def decode(raw: bytes, encoding: str | None, log: Log) -> str:
-    """The text of a file, with every line end as a line feed."""
+def as_utf8(raw: bytes, encoding: str | None, log: Log) -> bytes:
+    """A text with no byte-order mark and no NUL, and with a line feed at the end of each line."""
     chosen = encoding or _detect(raw)
-    sample = raw[:_SAMPLE].decode("latin-1")
-    controls = len(re.findall("[\x01-\x08\x0e-\x19\x1c-\x1e]", sample))
-    if controls > len(sample) / 100 and not codecs.lookup(chosen).name.startswith(_WIDE):
-        raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")
     try:
-        text = raw.decode(chosen)
+        text = raw if chosen == "utf-8" and encoding is None else raw.decode(chosen).encode()
     except LookupError:
         raise ValueError(f"{chosen!r} is not an encoding of text.") from None
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
+    except UnicodeError as error:
+        line = raw.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise ValueError(
-            f"line {line} is not {chosen} text. If the file is text, name its encoding, such as "
-            f"{hint('encoding', 'cp1251')}."
+            f"line {line} is not {chosen.replace('_', '-')} text. If the file is text, name its "
+            f"encoding, such as {hint('encoding', 'cp1251')}."
         ) from None
-    if encoding is None and chosen != "utf-8":
+    if encoding is None and not chosen.endswith("8"):
         log.note(f"Read as {chosen} text; to change that, pass {hint('encoding', 'NAME')}.")
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.removeprefix("\ufeff").removesuffix("\x1a")
+    if b"\r" in text:
+        text = text.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    text = text.replace(b"\0", b"").removeprefix("\ufeff".encode()).removesuffix(b"\x1a")
+    return text if text.endswith(b"\n") else text + b"\n"
 
 
 def _detect(raw: bytes) -> str:
-    for mark, name in _MARKS:
-        if raw.startswith(mark):
-            return name
+    """Plain UTF-8 if the bytes are that; else charset-normalizer's choice among the usual ones."""
     sample = raw[:_SAMPLE]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if max(even, odd) > len(sample) / 4 and min(even, odd) < len(sample) / 40:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    if raw.isascii():
-        return "utf-8"
-    try:
-        raw.decode("utf-8")
-    except UnicodeDecodeError:
-        # Western text has its accents in ones and twos. Longer runs are another script, and
-        # some valid UTF-8 means damage; neither may pass as Windows-1252.
-        if not re.search(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]", raw):
-            return "cp1252"
-    return "utf-8"
+    allowed = _WIDE if sample.count(0) > len(sample) / 8 or sample[:1] >= b"\xfe" else []
+    if not allowed:
+        if len(re.findall(rb"[\x01-\x08\x0e-\x19\x1c-\x1e]", sample)) > len(sample) / 100:
+            raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")
+        with suppress(UnicodeDecodeError):
+            if raw.isascii() or raw.decode():
+                return "utf-8"
+        allowed = ["utf_8"] if _NOT_WESTERN.search(raw) else ["cp1252"]
+    from charset_normalizer import from_bytes
+
+    # Tables are far from the prose that its default threshold expects.
+    best = from_bytes(raw, cp_isolation=allowed, threshold=2, preemptive_behaviour=False).best()
+    if best is None and allowed == _WIDE:
+        raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")
+    return "utf_8" if best is None else best.encoding

@@ -27,6 +27,8 @@ def read_documents(
     # scikit-learn takes a second to import, which other formats need not pay.
     from sklearn.feature_extraction.text import CountVectorizer
 
+    from rbmkit.data.table import sparse_frame
+
     if not texts:
         raise ValueError("it holds no data.")
     words = _given_words(options, expected)
@@ -61,7 +63,7 @@ def read_documents(
     if n_empty := len(texts) - len(np.unique(bag.indices)):
         log.warn(f"{n_empty:,} of {len(texts):,} documents have no word of the vocabulary.")
     index = None if names is None else pd.Index(names, name="id")
-    return Source(pd.DataFrame.sparse.from_spmatrix(bag, index, [found[i] for i in picked]))
+    return Source(sparse_frame(bag, [found[i] for i in picked], index))
 
 
 def _normal(text: str) -> str:

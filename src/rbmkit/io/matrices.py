@@ -8,48 +8,82 @@ import pandas as pd
 import scipy.sparse as sp
 
 from rbmkit.io import selection
+from rbmkit.io.arrays import Named, load_mtx
+from rbmkit.io.containers import TENX_PARTS, Blob, decompressed
+from rbmkit.io.decoding import as_utf8
+from rbmkit.io.frames import grid_of_frame
 from rbmkit.io.guards import check_size, check_width, parsing
-from rbmkit.io.options import Expected, ReadOptions
+from rbmkit.io.options import Expected, ReadOptions, hint
 from rbmkit.io.source import Log, Source
-from rbmkit.io.tables import read_grid, without_sentinels
-from rbmkit.io.typed import grid_of_frame
+from rbmkit.io.table.layout import Grid
+from rbmkit.io.table.numbers import without_sentinels
 
 
-def read_array(array: Any, options: ReadOptions, expected: Expected | None, log: Log) -> Source:
+def load_10x(blobs: list[Blob], log: Log) -> Named:
+    """Cell Ranger's three files, whose matrix has a gene in each row."""
+    found = ((TENX_PARTS.search(blob.name), decompressed(blob)) for blob in blobs)
+    parts = {
+        match[1] or match[2].replace("genes", "features"): blob for match, blob in found if match
+    }
+    if len(parts) < 3:
+        raise ValueError("a 10x folder holds matrix.mtx, barcodes.tsv and features.tsv.")
+    cells, genes = (
+        [
+            line.split("\t")[:2]
+            for line in as_utf8(parts[name].read(), None, log).decode().splitlines()
+            if line
+        ]
+        for name in ("barcodes", "features")
+    )
+    matrix = load_mtx(parts["matrix"], None, log).T
+    return Named(matrix, [cell[0] for cell in cells], [gene[-1] for gene in genes])
+
+
+def read_array(
+    loaded: Any, options: ReadOptions, expected: Expected | None, log: Log
+) -> Source | Grid:
+    """An array of numbers is ready as it is. One of records or text is a table."""
+    array, rows, columns = loaded if isinstance(loaded, Named) else Named(loaded)
     shape = tuple(getattr(array, "shape", ()))
     if not shape or 0 in shape:
         raise ValueError(f"it holds no rows of data: its array has shape {shape}.")
     if array.dtype.names and len(shape) == 1:
         with parsing("a table of plain records"):
             frame = pd.DataFrame(array)
-        return read_grid(grid_of_frame(frame), options, expected, log)
+        return grid_of_frame(frame)
     if array.dtype.kind not in "biufSU":
         raise ValueError(f"its array holds {array.dtype}; rbmkit reads real numbers and text.")
     width = math.prod(shape[1:])
-    check_width(width, table=array.dtype.kind in "SU")
     if len(shape) != 2:
         array = array.reshape(shape[0], width)
         log.warn(f"Read the array of shape {shape} as {shape[0]:,} rows of {width:,} columns.")
-    if array.dtype.kind in "SU":
-        grid = grid_of_frame(pd.DataFrame(array.astype(object)), named=False)
-        grid.text.clear()
-        return read_grid(grid, options, expected, log)
-
+    if array.dtype.kind in "SU" or options.pivot:
+        check_width(width)
+        dense = _in_memory(array.toarray() if sp.issparse(array) and width < 9 else array)
+        return grid_of_frame(pd.DataFrame(dense), named=False)
+    if any(
+        names is not None and len(names) != n
+        for names, n in zip((rows, columns), array.shape, strict=True)
+    ):
+        raise ValueError(
+            f"its matrix is {shape[0]:,} by {width:,}, but it names {len(rows or ()):,} cells and "
+            f"{len(columns or ()):,} genes."
+        )
     if sp.issparse(array):
         array = _checked_sparse(array)
     elif not array.dtype.isnative:
         array = _in_memory(array).astype(array.dtype.newbyteorder("="))
-    if options.missing:
-        if sp.issparse(array):
-            array.data = without_sentinels(array.data, options)
-        else:
-            array = without_sentinels(_in_memory(array), options)
-    data = _select(array, options, expected, log)
-    is_image = len(shape) in (3, 4) and data.shape[1] == width
+    if options.transpose:
+        array = sp.csr_array(array.T) if sp.issparse(array) else _in_memory(array).T.copy()
+        rows, columns = columns, rows
+    check_width(array.shape[1], table=False)
+    data = _selected(Named(array, rows, columns), options, expected, log)
+    is_image = len(shape) in (3, 4) and data.shape[1] == width and not options.transpose
     return Source(data, image_shape=shape[1:] if is_image else None)
 
 
 def _checked_sparse(matrix: Any) -> Any:
+    check_width(matrix.shape[1], table=False)
     check_size(8 * matrix.shape[0])
     with parsing("a valid sparse matrix"):
         if hasattr(matrix, "check_format"):  # An index out of range would crash SciPy later.
@@ -60,28 +94,41 @@ def _checked_sparse(matrix: Any) -> Any:
 
 
 def _in_memory(array: Any) -> Any:
+    if sp.issparse(array):
+        raise ValueError(f"it is a matrix already; omit {hint('pivot', 'COLUMNS')}.")
     if not isinstance(array, np.ndarray) or isinstance(array, np.memmap):
         check_size(array.nbytes)
     return np.asarray(array)
 
 
-def _select(matrix: Any, options: ReadOptions, expected: Expected | None, log: Log) -> Any:
-    """Chooses columns as for a table with no header, and names them in the same way."""
-    width = matrix.shape[1]
-    choosing = options.columns is not None or bool(options.drop)
-    if not choosing and (expected is None or expected.names is None):
-        if expected is not None:
-            selection.check_count(width, expected)
-        return matrix
-    names = selection.default_names(width)
-    picked = selection.chosen(names, options)
-    labels = [names[position] for position in picked]
-    if expected is not None:
-        picked = selection.for_model(names, picked, expected, log, named=False) or picked
-        selection.check_count(len(picked), expected)
-        labels = list(expected.names or ())
-    if picked != list(range(width)):
-        matrix = (matrix if sp.issparse(matrix) else _in_memory(matrix))[:, picked]
-    if labels and type(matrix) is np.ndarray:
-        return pd.DataFrame(matrix, columns=labels, copy=False)
-    return matrix
+def _selected(named: Named, options: ReadOptions, expected: Expected | None, log: Log) -> Any:
+    """The wanted columns, with their gaps. Unnamed ones go as in a table with no header."""
+    matrix, rows, names = named
+    is_sparse, labels = sp.issparse(matrix), None
+    if names or options.columns is not None or options.drop or (expected and expected.names):
+        own = (
+            selection.unique_names(names, None, log)
+            if names
+            else selection.default_names(matrix.shape[1])
+        )
+        picked, labels = selection.pick(own, options, expected, log, named=bool(names))
+        labels = None if expected and not expected.names else labels
+        if picked != list(range(matrix.shape[1])):
+            matrix = (matrix if is_sparse else _in_memory(matrix))[:, picked]
+    elif expected is not None:
+        selection.check_count(matrix.shape[1], expected)
+    index = None if rows is None else pd.Index(rows, name="id")
+    if not is_sparse:
+        if options.missing:
+            matrix = without_sentinels(_in_memory(matrix), options.missing_words)
+        has_names = (labels or rows) and type(matrix) is np.ndarray
+        return pd.DataFrame(matrix, index, labels, copy=False) if has_names else matrix
+
+    from rbmkit.data.table import sparse_frame, sparse_with_gaps  # It brings in torch.
+
+    matrix.data = without_sentinels(matrix.data, options.missing_words)
+    if np.isnan(without_sentinels(np.zeros(1), options.missing_words)[0]):
+        check_width(matrix.shape[1])
+        log.note("Read the absent entries of the sparse matrix as gaps.")
+        return sparse_with_gaps(matrix, labels, index)
+    return sparse_frame(matrix, labels, index) if names or rows else matrix

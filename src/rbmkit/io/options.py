@@ -6,7 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-FORMATS = ("table", "xlsx", "parquet", "npy", "npz", "mtx", "mat", "hdf5", "fasta", "documents")
+FORMATS = (
+    *("table", "xlsx", "parquet", "npy", "npz", "mtx", "mat", "hdf5", "10x"),
+    *("fasta", "a3m", "stockholm", "clustal", "vcf", "raw", "bed", "documents"),
+)
+_FORMAT_NAMES: dict[str | None, str] = {"csv": "table", "tsv": "table", "h5ad": "hdf5"}
 WHITESPACE = " "
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": WHITESPACE, "whitespace": WHITESPACE}
 
@@ -28,15 +32,16 @@ class ReadOptions:
     drop: Collection[str | int] = ()
     text: Collection[str | int] = ()
     vocabulary: int | Sequence[str] | None = None
+    transpose: bool = False
+    pivot: Sequence[str | int] | None = None
 
     def __post_init__(self) -> None:
-        for name in ("skip", "missing", "columns", "drop", "text"):
+        for name in ("skip", "missing", "columns", "drop", "text", "pivot"):
             value = getattr(self, name)
             if value is not None:
                 single = isinstance(value, str | int | float)
                 object.__setattr__(self, name, (value,) if single else tuple(value))
-        if self.format in ("csv", "tsv"):
-            object.__setattr__(self, "format", "table")
+        object.__setattr__(self, "format", _FORMAT_NAMES.get(self.format, self.format))
         if self.format not in (None, *FORMATS):
             raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {self.format!r}.")
         if self.delimiter is not None:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 
 from rbmkit.io.options import Expected, ReadOptions, hint, listed, quoted
 from rbmkit.io.source import Log
-from rbmkit.io.spellings import tidy
+from rbmkit.io.table.spellings import tidy
 
 
 def default_names(width: int) -> list[str]:
@@ -112,6 +112,17 @@ def for_model(
     if extra:
         log.note(f"Ignored {listed(extra)}, which the model does not use.")
     return picked
+
+
+def pick(
+    names: Sequence[str], options: ReadOptions, expected: Expected | None, log: Log, *, named: bool
+) -> tuple[list[int], list[str]]:
+    """The wanted columns of data in which all are fit to model, and what to call them."""
+    picked = chosen(names, options)
+    if expected is not None:
+        picked = for_model(names, picked, expected, log, named=named) or picked
+        check_count(len(picked), expected)
+    return picked, list((expected and expected.names) or (names[place] for place in picked))
 
 
 def check_count(width: int, expected: Expected) -> None:

@@ -1,13 +1,11 @@
 """What a reader returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
-
-from rbmkit.io.numbers import NumberStyle
 
 
 @dataclass
@@ -25,6 +23,18 @@ class Log:
         self.warnings.append(line)
 
 
+@dataclass(frozen=True)
+class NumberStyle:
+    """How a column writes its numbers."""
+
+    decimal: str = "."
+    unit: str = ""
+
+    def write(self, value: object) -> str:
+        digits = str(value).removesuffix(".0").replace(".", self.decimal)
+        return digits + self.unit if self.unit == "%" else digits
+
+
 @dataclass
 class Original:
     """How a table was written, so that it can be written back."""
@@ -35,7 +45,7 @@ class Original:
     delimiter: str | None
     # For each column of the data: its place among the cells, and its style if it holds numbers.
     positions: list[int]
-    styles: list[NumberStyle | None]
+    styles: Sequence[NumberStyle | None]
 
 
 @dataclass
@@ -48,6 +58,7 @@ class Source:
     warnings: list[str] = field(default_factory=list)
     image_shape: tuple[int, ...] | None = None
     original: Original | None = None
+    vcf: bytes | None = None  # The text of a VCF, whose missing calls can be filled in.
 
     @cached_property
     def cells(self) -> pd.DataFrame | None:

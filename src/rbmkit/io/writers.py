@@ -2,12 +2,14 @@
 
 import csv
 import datetime
+import decimal
 import gzip
 import io
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -15,13 +17,14 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from rbmkit.io.alignments import write_fasta
 from rbmkit.io.dispatch import FASTA_SUFFIXES
-from rbmkit.io.escaping import escape, unescape
-from rbmkit.io.fasta import unknown_letter
+from rbmkit.io.genotypes import fill_vcf, write_vcf
 from rbmkit.io.guards import require
 from rbmkit.io.options import quoted
 from rbmkit.io.selection import default_names
-from rbmkit.io.source import Source
+from rbmkit.io.source import NumberStyle, Source
+from rbmkit.io.table.spellings import escape, unescape
 from rbmkit.storage.atomic import replacing
 
 Target = str | os.PathLike[str] | None
@@ -43,7 +46,7 @@ def check_writable(path: Target, example: Any = None, *, n_rows: int = 1) -> Non
     if suffix not in (*_DELIMITERS, *_WRITERS):
         raise ValueError(
             f"Cannot write {path}: end its name in .csv, .tsv, .csv.gz, .xlsx, .parquet, .npy, "
-            ".npz or .fasta."
+            ".npz, .fasta, .vcf or .vcf.gz."
         )
     try:
         if suffix in _EXTRAS:
@@ -92,6 +95,10 @@ def write_filled(
     if isinstance(data, pd.DataFrame):
         filled = pd.DataFrame(filled).set_axis(data.index).set_axis(data.columns, axis=1)
     suffix = _suffix(path)
+    if suffix == ".vcf" and path is not None and (vcf := source.vcf) is not None:
+        with _opened(Path(path)) as stream:
+            fill_vcf(vcf, filled, stream)
+        return
     if original is None or cells is None or suffix not in (*_DELIMITERS, *_EXTRAS):
         write(filled, path, escape_formulas=escape_formulas)
         return
@@ -100,26 +107,50 @@ def write_filled(
     columns = [column for _, column in cells.items()]
     names = [str(name) for name in cells] if original.has_header else default_names(len(columns))
     if original.delimiter:
-        columns, names = [column.map(unescape) for column in columns], list(map(unescape, names))
+        columns = [column.map(lambda cell: unescape(str(cell))) for column in columns]
+        names = list(map(unescape, names))
     elif as_text:
         columns = list(map(_without_midnights, columns))
-    for index, (position, style) in enumerate(
-        zip(original.positions, original.styles, strict=True)
-    ):
-        observed, guesses = data.iloc[:, index], filled.iloc[:, index]
-        gaps = (observed.isna() & guesses.notna()).to_numpy()
-        # Text cells become typed ones only on the way into a typed format.
-        retype = original.delimiter is not None and not as_text
-        values = np.array(observed if retype else columns[position], dtype=object)
-        spell = style.write if style and as_text and original.delimiter else lambda value: value
-        values[gaps] = [spell(value) for value in guesses.to_numpy()[gaps]]
-        if retype or gaps.any():
-            columns[position] = pd.Series(values.tolist(), dtype=object if as_text else None)
+    places = zip(original.positions, original.styles, strict=True)
+    for index, (position, style) in enumerate(places):
+        columns[position] = _with_fills(
+            columns[position],
+            data.iloc[:, index],
+            filled.iloc[:, index],
+            style if original.delimiter else None,
+            as_text=as_text,
+            from_text=original.delimiter is not None,
+        )
     table = pd.concat(columns, axis=1).set_axis(names, axis=1)
     # A file of semicolons stays one, since its numbers may have decimal commas.
     delimiter = ";" if original.delimiter == ";" and suffix == ".csv" else None
     header = original.has_header or path is None
     _write(table, path, escape_formulas=escape_formulas, delimiter=delimiter, header=header)
+
+
+def _with_fills(
+    cells: pd.Series,
+    observed: pd.Series,
+    guesses: pd.Series,
+    style: NumberStyle | None,
+    *,
+    as_text: bool,
+    from_text: bool,
+) -> pd.Series:
+    """One column's cells as they were written, with guesses in its gaps."""
+    gaps = (observed.isna() & guesses.notna()).to_numpy()
+    # Text becomes numbers only on the way into a typed format, and only if no digit is lost.
+    retype = from_text and not as_text and not cells.str.fullmatch(r"\s*-?\d{16,}\s*").any()
+    if not (retype or gaps.any()):
+        return cells
+    values, fills = np.array(observed if retype else cells, dtype=object), guesses.to_numpy()[gaps]
+    is_whole = pd.api.types.infer_dtype(values[~gaps]) == "integer"
+    if style and not retype:
+        fills = [style.write(value) for value in fills]
+    elif is_whole and all(re.fullmatch(r"-?\d+(\.0|(\.\d+)?e\+\d+)?", str(x)) for x in fills):
+        fills = [int(value) for value in fills]  # Floats beside them would round long integers.
+    values[gaps] = fills
+    return pd.Series(values.tolist(), dtype=object if as_text or is_whole else None)
 
 
 def _without_midnights(column: pd.Series) -> pd.Series:
@@ -137,7 +168,7 @@ def _suffix(path: Target) -> str:
     if path is None:
         return ".csv"
     name = Path(path).name.lower()
-    return Path(name[:-3] if name.endswith((".csv.gz", ".tsv.gz")) else name).suffix
+    return Path(name[:-3] if name.endswith((".csv.gz", ".tsv.gz", ".vcf.gz")) else name).suffix
 
 
 def _write(
@@ -170,15 +201,23 @@ def _write(
     if path is None:
         write_text(sys.stdout)
         return
+    with _opened(Path(path)) as stream:
+        if suffix in _WRITERS:
+            _WRITERS[suffix](data, stream)
+        else:
+            with io.TextIOWrapper(stream, encoding="utf-8", newline="") as text:
+                write_text(text)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[IO[bytes]]:
+    """A stream, compressed if the name says so, that replaces `path` once it is whole."""
     try:
-        with replacing(Path(path)) as temporary, temporary.open("wb") as stream:
-            if suffix in _WRITERS:
-                _WRITERS[suffix](data, stream)
-            else:
-                zipped = Path(path).suffix.lower() == ".gz"
-                inner: Any = gzip.GzipFile("", "wb", 6, stream, mtime=0) if zipped else stream
-                with io.TextIOWrapper(inner, encoding="utf-8", newline="") as text:
-                    write_text(text)
+        with replacing(path) as temporary, temporary.open("wb") as file:
+            is_zipped = path.suffix.lower() == ".gz"
+            stream: Any = gzip.GzipFile("", "wb", 6, file, mtime=0) if is_zipped else file
+            with stream:
+                yield stream
     except ValueError as error:
         raise ValueError(f"Cannot write {path}: {error}") from None
 
@@ -231,9 +270,13 @@ def _write_xlsx(data: Any, stream: IO[bytes]) -> None:
     def typed(value: Any) -> Any:
         if pd.isna(value):
             return None
+        if isinstance(value, int | np.integer | decimal.Decimal) and len(str(value)) > 15:
+            value = str(value)  # A sheet's numbers have 15 digits.
         if isinstance(value, float | np.floating):
-            # By way of its digits, so that a float32 0.1 does not show as 0.100000001.
-            return float(str(value)) if np.isfinite(value) else str(value)
+            # By its own digits: openpyxl writes 16, too many for float32 and too few for float64.
+            cell = openpyxl.cell.WriteOnlyCell(sheet, str(value))
+            cell.data_type = "n" if np.isfinite(value) else "s"
+            return cell
         if isinstance(value, datetime.datetime) and value.tzinfo is not None:
             return value.isoformat()
         if not isinstance(value, str):
@@ -283,23 +326,11 @@ def _write_npz(data: Any, stream: IO[bytes]) -> None:
         np.savez_compressed(stream, data=array)
 
 
-def _write_fasta(data: Any, stream: IO[bytes]) -> None:
-    frame = pd.DataFrame(data)
-    letters, gaps = frame.to_numpy(dtype=object, copy=True), frame.isna().to_numpy()
-    alphabet = set(letters[~gaps])
-    for letter in alphabet:
-        if not (isinstance(letter, str) and re.fullmatch(r"[A-Za-z.*?-]", letter)):
-            raise ValueError(f"FASTA holds one letter a column, not {quoted(letter)}. Write .csv.")
-    letters[gaps] = unknown_letter(alphabet)
-    for number, (label, row) in enumerate(zip(frame.index, letters, strict=True), start=1):
-        name = re.sub(r"[\r\n]", " ", label) if isinstance(label, str) else f"sequence{number}"
-        stream.write(f">{name}\n{''.join(row)}\n".encode())
-
-
 _WRITERS: dict[str, Callable[[Any, IO[bytes]], None]] = {
     ".xlsx": _write_xlsx,
     ".parquet": _write_parquet,
     ".npy": _write_npy,
     ".npz": _write_npz,
-    **dict.fromkeys(FASTA_SUFFIXES, _write_fasta),
+    **dict.fromkeys(FASTA_SUFFIXES, write_fasta),
+    ".vcf": write_vcf,
 }

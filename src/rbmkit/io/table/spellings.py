@@ -1,4 +1,4 @@
-"""What a single cell of text may be: a gap, a date or a word."""
+"""What a single cell of text may be: a gap, a date, a word or a formula."""
 
 import re
 import unicodedata
@@ -6,14 +6,14 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import Literal
 
-from rbmkit.io.numbers import is_number
+from rbmkit.io.table.numbers import is_number
 
 _SHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#NV")
 _ALWAYS = ("", "N/A", "N.A.", "NaN", "-NaN", "<NA>", "NaT", "NULL", "\\N", "?", *_SHEET_ERRORS)
 _AMONG_NUMBERS = ("NA", "None", "nil", "missing", "unknown", "-", "--", "---", "–", "—", ".", "..")
 NUMBER_GAPS = (*_ALWAYS, *_AMONG_NUMBERS)
 _FOLDED_ALWAYS = frozenset(word.casefold() for word in _ALWAYS) - {"nat"}
-_FOLDED_NUMBER_GAPS = frozenset(word.casefold() for word in NUMBER_GAPS)
+_FOLDED_GAPS = frozenset(word.casefold() for word in NUMBER_GAPS)
 
 _MONTH = (
     r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
@@ -25,6 +25,8 @@ _DAY = (
     rf"|\d\d?\.?[ -]?{_MONTH}[ -]?\d{{2,4}}|{_MONTH}[ -](?:\d\d?,? )?\d{{2,4}})"
 )
 _DATE = re.compile(rf"{_DAY}(?:(?:T|,? ){_TIME})?|{_TIME}", re.IGNORECASE)
+# Text that already starts with apostrophes gains one more, so that the escape can be undone.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _INVISIBLE = {0: None, 0xFEFF: None, 0x200B: None, 0xA0: " ", 0x202F: " "}
 
 Kind = Literal["gap", "number", "date", "word"]
@@ -38,7 +40,7 @@ def tidy(cell: str) -> str:
 
 
 def is_number_gap(cell: str) -> bool:
-    return cell.casefold() in _FOLDED_NUMBER_GAPS
+    return cell.casefold() in _FOLDED_GAPS
 
 
 def text_gaps(cells: Collection[str]) -> set[str]:
@@ -66,3 +68,14 @@ def kind_of(cell: str) -> Kind:
     if is_number(cell):
         return "number"
     return "date" if is_date(cell) else "word"
+
+
+def escape(cell: str) -> str:
+    """With the apostrophe that keeps a spreadsheet from running a CSV cell as a formula."""
+    if not _FORMULA.match(cell) or cell.strip() in ("-", "+") or is_number(cell.strip()):
+        return cell
+    return "'" + cell
+
+
+def unescape(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 PLAIN = re.compile(r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?", re.ASCII)
 # The usual case, less the shape 1.234, whose point may group thousands.
@@ -42,18 +44,6 @@ class Number(NamedTuple):
         return len(set(self.values.values())) > 1
 
 
-@dataclass(frozen=True)
-class NumberStyle:
-    """How a column writes its numbers."""
-
-    decimal: str = "."
-    unit: str = ""
-
-    def write(self, value: object) -> str:
-        digits = str(value).removesuffix(".0").replace(".", self.decimal)
-        return digits + self.unit if self.unit == "%" else digits
-
-
 def parse(cell: str) -> Number | None:
     """Reads one stripped cell; None if it is not a number."""
     if len(cell) < 400 and _SIMPLE.fullmatch(cell):
@@ -85,3 +75,18 @@ def is_number(cell: str) -> bool:
 def proven_marks(numbers: Iterable[Number | None]) -> set[str]:
     """The decimal marks that some number cannot do without: 1,5 proves a comma; 1,500 nothing."""
     return {next(iter(number.values)) for number in numbers if number and len(number.values) == 1}
+
+
+def proves(mark: str, plain: str) -> bool:
+    """The same for one mark, given plain numbers that are parted by spaces."""
+    return mark in plain and mark in proven_marks(map(parse, plain.split()))
+
+
+def without_sentinels(values: NDArray[Any], words: Iterable[str] | None) -> NDArray[Any]:
+    """Turns numbers that stand for gaps, such as -999, into NaN."""
+    parsed = filter(None, map(parse, words or ()))
+    sentinels = [number.values.get(".", number.values.get(",")) for number in parsed]
+    if not sentinels:
+        return values
+    gaps = np.isin(values, np.array(sentinels, values.dtype if values.dtype.kind == "f" else float))
+    return np.where(gaps, np.nan, values) if gaps.any() else values

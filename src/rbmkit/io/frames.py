@@ -1,0 +1,96 @@
+"""Tables whose columns have types: Parquet, NumPy's record arrays, and any table transposed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rbmkit.data.cells import MAX_EXACT_INTEGER
+from rbmkit.io.containers import Blob
+from rbmkit.io.guards import check_size, check_width, parsing, require
+from rbmkit.io.options import quoted
+from rbmkit.io.table.layout import Grid
+from rbmkit.io.table.spellings import kind_of
+from rbmkit.io.table.unfit import ID_NAME
+
+
+def read_parquet(blob: Blob) -> Grid:
+    parquet = require("pyarrow.parquet")
+    with blob.open() as stream, parsing("a Parquet file"):
+        file = parquet.ParquetFile(stream)
+        about = file.metadata
+        packed = sum(about.row_group(i).total_byte_size for i in range(about.num_row_groups))
+        check_width(about.num_columns)
+        check_size(max(packed, about.num_rows * about.num_columns))
+        table = file.read(use_threads=False)
+        table.validate(full=True)
+        # Integers with nulls would otherwise become floats, which lose long identifiers.
+        frame = table.to_pandas(use_threads=False, integer_object_nulls=True)
+    has_labels = not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None
+    grid = grid_of_frame(frame.reset_index(allow_duplicates=True) if has_labels else frame)
+    grid.row_labels = set(range(frame.index.nlevels * has_labels))
+    return grid
+
+
+def grid_of_frame(frame: pd.DataFrame, *, named: bool = True) -> Grid:
+    if frame.empty:
+        raise ValueError("it holds no data.")
+    header = [str(name) for name in frame.columns] if named else None
+    grid = Grid(header, [], np.arange(len(frame)) + 1, lambda: frame)
+    for position, (name, column) in enumerate(frame.items()):
+        present = np.asarray(column.dropna())
+        kind = pd.api.types.infer_dtype(present)
+        if kind in ("mixed", "complex", "unknown-array"):
+            raise ValueError(
+                f"column {quoted(name)} holds lists or other compound values. Save the table "
+                "with one plain value in each cell."
+            )
+        if named and kind in ("string", "bytes"):
+            grid.text.add(position)
+        is_long = kind == "integer" and present.max(initial=0) > MAX_EXACT_INTEGER
+        if is_long or kind not in ("integer", "floating", "decimal", "mixed-integer-float"):
+            grid.columns.append(_strings(column))
+        elif isinstance(column.dtype, np.dtype) and column.dtype != object:
+            grid.columns.append(np.asarray(column))
+        else:
+            grid.columns.append(
+                np.array(column.astype(object).where(column.notna(), np.nan), float)
+            )
+    return grid
+
+
+def _strings(column: pd.Series) -> NDArray[Any]:
+    codes, distinct = pd.factorize(column)
+    spelled = [x.decode(errors="replace") if isinstance(x, bytes) else str(x) for x in distinct]
+    strings: NDArray[Any] = np.array([*spelled, ""], dtype=object)[codes]
+    return strings
+
+
+def transposed(grid: Grid) -> Grid:
+    """A grid whose examples were its columns. Row labels and the header change places."""
+    first, corner = grid.columns[0], (grid.header or ["x"])[0].strip()
+    has_words = first.dtype.kind == "O" and all(kind_of(cell) == "word" for cell in first[:2])
+    has_labels = has_words or not corner or 0 in grid.row_labels or bool(ID_NAME.search(corner))
+    if len(grid.columns) == has_labels:
+        raise ValueError("it has one column, of labels, so transposing leaves no data.")
+    check_width(len(first))
+    header = list(_strings(pd.Series(first))) if has_labels else None
+    columns = grid.columns[has_labels:]
+    if any(column.dtype.kind in "Ob" for column in columns):
+        written = grid.load_cells().iloc[:, int(has_labels) :]
+        columns = [_strings(column) for _, column in written.items()]
+    turned = Grid(
+        header, list(np.stack(columns, axis=1)), np.arange(len(columns)) + 1, pd.DataFrame
+    )
+    turned.delimiter, turned.marks, turned.unit = grid.delimiter, grid.marks, "example"
+    if grid.header:
+        turned.columns.insert(0, np.array(grid.header[has_labels:], dtype=object))
+        turned.header, turned.row_labels = header and ["", *header], {0}
+
+    def load_cells() -> pd.DataFrame:
+        cells = grid.load_cells().iloc[:, int(has_labels) :].T
+        return turned.named(cells.reset_index(drop=not grid.header))
+
+    turned.load_cells = load_cells
+    return turned

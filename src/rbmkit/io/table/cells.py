@@ -1,0 +1,202 @@
+"""One column of text cells, read as numbers, truth values or categories."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rbmkit.data.cells import MAX_CATEGORIES
+from rbmkit.io.options import ReadOptions, hint, listed, quoted
+from rbmkit.io.source import Log, NumberStyle
+from rbmkit.io.table.layout import Grid
+from rbmkit.io.table.numbers import Number, parse, proven_marks
+from rbmkit.io.table.spellings import is_number_gap, text_gaps, tidy, unescape
+
+_TRUTH = {"true": True, "false": False}
+# Terminal colours, HTML tags and Markdown emphasis.
+_MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-zA-Z][^<>]*>|\*\*|__|`|&nbsp;")
+
+
+class Cells:
+    """A column's distinct cells, each of which is judged once."""
+
+    def __init__(
+        self, grid: Grid, position: int, name: str, options: ReadOptions, n_rows: int | None = None
+    ) -> None:
+        self.grid, self.name, self.options = grid, name, options
+        self.stored = grid.stored.get(position, set())
+        codes, raw = pd.factorize(grid.columns[position][:n_rows])
+        spelled = [tidy(unescape(cell) if grid.delimiter else cell) for cell in raw.tolist()]
+        merged, distinct = pd.factorize(np.array(spelled, dtype=object))
+        self.codes: NDArray[Any] = merged.astype(np.min_scalar_type(len(raw)))[codes]
+        self.counts: dict[str, int] = dict(zip(distinct, np.bincount(self.codes), strict=True))
+        given = options.missing_words or ()
+        self.filled = [cell for cell in self.counts if not (is_number_gap(cell) or cell in given)]
+        self.parsed = {cell: number for cell in self.filled if (number := self._parse(cell))}
+        self.words = [cell for cell in self.filled if cell not in self.parsed]
+        self.is_truth = bool(self.filled) and all(cell.lower() in _TRUTH for cell in self.filled)
+
+    def _parse(self, cell: str) -> Number | None:
+        number, mark = parse(cell), self.options.decimal
+        if number and cell in self.stored:
+            return Number({mark or ".": number.values[mark or "."]})
+        return number if number and (mark is None or mark in number.values) else None
+
+    @cached_property
+    def are_codes(self) -> bool:
+        """Digits that no number would keep: zero-padded to one length, or too many for a float."""
+        if not all(map(str.isdigit, self.filled)) or self.grid.header is None:
+            return False
+        lengths = set(map(len, self.filled))
+        is_padded = len(lengths) == 1 and min(lengths) > 2 and min(self.filled)[0] == "0"
+        return is_padded or min(lengths, default=0) > 15
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether the column is meant as numbers, so that a word in it is a fault."""
+        if not self.words:
+            return not self.are_codes if self.filled else set(self.counts) <= text_gaps(self.counts)
+        n_numbers, n_words = self.count(self.parsed), self.count(self.words)
+        if n_numbers < n_words and len(self.parsed) <= len(self.words):
+            return False
+        # Labels such as 1, 2, 3+ or 1 to 22 and X recur, numbers and words alike.
+        recur = len(self.parsed) <= min(25, n_numbers / 3)
+        recur &= n_words >= max(3 * len(self.words), n_numbers / 25)
+        are_serials = len(self.words) > 20 and n_words > n_numbers / 10
+        return not ((recur or are_serials) and all(map(str.isdigit, self.parsed)))
+
+    def count(self, cells: Collection[str]) -> int:
+        return int(sum(self.counts[cell] for cell in cells))
+
+    def _row(self, cell: str) -> int:
+        return int(np.argmax(self.codes == list(self.counts).index(cell)))
+
+    def _fault(self, cell: str, problem: str) -> ValueError:
+        place = self.grid.place(self._row(cell))
+        return ValueError(f"{place}, column {quoted(self.name)}: {quoted(cell)} {problem}.")
+
+    def as_truth(self) -> Any:
+        values = pd.array([_TRUTH.get(cell.lower()) for cell in self.counts], dtype="boolean")
+        column = values[self.codes]
+        return column if column.isna().any() else column.to_numpy(dtype=bool)
+
+    def as_numbers(
+        self, file_marks: set[str], log: Log, *, for_model: bool
+    ) -> tuple[NDArray[Any], NumberStyle]:
+        for word in self.words[:1]:
+            raise self._fault(
+                word,
+                "is not a number, "
+                + ("but the model was fitted on numbers there" if for_model else "unlike the rest")
+                + f". Mend it, or pass {hint('missing', [word])} for a gap, or "
+                f"{hint('skip', [int(self.grid.lines[self._row(word)])])} to pass over the row"
+                + ("" if for_model else f", or {hint('text', [self.name])} for categories"),
+            )
+        decimal = self.options.decimal or self._decimal_mark(file_marks, for_model=for_model)
+        # Zero is the same in every unit.
+        units = {n.unit: cell for cell, n in self.parsed.items() if any(n.values.values())}
+        unit, *others = sorted(filter(None, units)) or [""]
+        if others or (unit == "%" and "" in units):
+            problem = f"is not in the unit of {quoted(units[unit])}. Write the column in one unit"
+            raise self._fault(units[others[0] if others else ""], problem)
+        if unit:
+            log.note(f"Read column {quoted(self.name)} without its {unit} sign.")
+        found = self.parsed
+        values = np.array([found[c].values[decimal] if c in found else np.nan for c in self.counts])
+        if not re.search(f"[{decimal}eE]", "".join(found)) and (np.abs(values) < 2**53).all():
+            values = values.astype(np.int64)
+        return values[self.codes], NumberStyle(decimal, unit)
+
+    def _decimal_mark(self, file_marks: set[str], *, for_model: bool) -> str:
+        """The mark that the column proves, else the one that the file does, else a point."""
+        proofs = {
+            mark: cell
+            for cell, number in reversed(self.parsed.items())
+            for mark in proven_marks([number])
+        }
+        if len(proofs) == 2:
+            raise self._fault(
+                proofs[","],
+                f"needs a decimal comma, but {quoted(proofs['.'])} on "
+                f"{self.grid.place(self._row(proofs['.']))} needs a decimal point. Mend one",
+            )
+        if "," in proofs and self.grid.delimiter != ";":
+            beside_points = self.grid.delimiter == "," and "." in file_marks
+            if beside_points or not (for_model or "," in file_marks or not self._may_be_choices()):
+                raise self._fault(
+                    proofs[","],
+                    "has a comma where other columns have a decimal point. Mend it, or pass "
+                    f"{hint('text', [self.name])} for categories"
+                    if beside_points
+                    else f"may be a number or a list of choices. Pass {hint('decimal', ',')} for "
+                    f"numbers, or {hint('text', [self.name])} for categories",
+                )
+        if proofs or len(file_marks) == 1:
+            return min(proofs or file_marks)
+        doubtful = [cell for cell, number in self.parsed.items() if number.is_ambiguous]
+        # No program writes both 980 and 12.500 for measurements of one kind.
+        is_padded = any(re.search(r"\.\d\d0", cell) for cell in doubtful)
+        may_group = is_padded and any(re.fullmatch(r"\d\d+", cell) for cell in self.parsed)
+        may_group |= self.grid.delimiter == ";" or "," in "".join(doubtful)
+        if not doubtful or not (file_marks or may_group):
+            return "."
+        values = self.parsed[doubtful[0]].values
+        raise self._fault(
+            doubtful[0],
+            f"may be {values['.']:g} or {values[',']:g}. Pass {hint('decimal', '.')} for the "
+            f"first or {hint('decimal', ',')} for the second",
+        )
+
+    def _may_be_choices(self) -> bool:
+        """Whether the cells are like 1,2 and 2,3, as a survey lists the boxes that were ticked."""
+        if not all(re.fullmatch(r"1?\d(,[1-9]|,1\d)?", cell) for cell in self.filled):
+            return False
+        pairs = {cell: [*map(int, cell.split(","))] for cell in self.filled if "," in cell}
+        is_mixed = len({second for _, second in pairs.values()}) > 1 and self.count(pairs) > 2
+        many = self.count(pairs) >= 30  # Then the order may be that of ticking.
+        return is_mixed and all(0 < a < b or (many and 0 < a != b) for a, b in pairs.values())
+
+    def gaps(self, known: Collection[str] | None = None) -> set[str]:
+        """The cells that are missing when the column is text."""
+        if self.options.missing_words is not None:
+            return {"", *self.options.missing_words}
+        if known:
+            return set(filter(is_number_gap, self.counts)) - set(map(tidy, known))
+        return text_gaps(self.counts)
+
+    def as_categories(self, known: Collection[str] | None = None) -> pd.Categorical:
+        labels = sorted(self.counts.keys() - self.gaps(known))
+        # A model's labels may differ from ours by stray spaces or by how accents are stored.
+        spelling = {tidy(label): label for label in known or ()}
+        distinct = pd.Index(labels, dtype=object).get_indexer(list(self.counts))
+        names = [spelling.get(label, label) for label in labels]
+        return pd.Categorical.from_codes(distinct, names).take(self.codes)
+
+    def check_labels(self, labels: Collection[str], log: Log) -> None:
+        column = f"column {quoted(self.name)}"
+        if len(labels) > MAX_CATEGORIES:
+            raise ValueError(
+                f"{column} has {len(labels):,} categories, and the limit is {MAX_CATEGORIES:,}. "
+                "Group the rare ones, or leave the column out."
+            )
+        if self.options.missing is None and (doubtful := list(filter(is_number_gap, labels))):
+            (log.note if max(map(len, labels)) == 1 else log.warn)(
+                f"Kept {listed(doubtful)} as a category of {column}; for a gap, pass "
+                f"{hint('missing', doubtful[:1])}."
+            )
+        if self.options.missing is None and "NA" in self.counts and "NA" not in labels:
+            log.note(f"Read 'NA' in {column} as a gap; to keep it, pass {hint('missing', [''])}.")
+        alike = defaultdict(list)
+        for label in labels:
+            plain = unicodedata.normalize("NFKC", _MARKUP.sub("", label)).casefold().rstrip(".")
+            if len(label) > 2:  # Genotypes such as Aa and aa differ by case alone.
+                alike["".join(plain.split())].append(label)
+        for spellings in alike.values():
+            if len(spellings) > 1:
+                log.warn(f"Kept {listed(spellings)} as different categories of {column}.")

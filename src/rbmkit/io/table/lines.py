@@ -1,0 +1,124 @@
+"""A text as rows of cells. Its lines are measured to find the table, which pandas then parses."""
+
+import csv
+import io
+import re
+import warnings
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from rbmkit.io.guards import parsing
+from rbmkit.io.options import WHITESPACE
+from rbmkit.io.table.layout import Rows
+
+_BLOCK_BYTES = 2**18
+
+
+class Lines:
+    """`path`, if given, holds the same bytes as `text`: pandas reads a file on several cores."""
+
+    def __init__(self, text: bytes, delimiter: str, path: Path | None) -> None:
+        self._text, self._delimiter, self._path = text, delimiter, path
+        edge, codes = re.escape(delimiter), np.frombuffer(text, np.uint8)
+        self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
+        cuts = sorted(
+            {0, *(text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)), len(text)}
+        )
+        blocks = (_measure(codes[start:end], start, delimiter) for start, end in pairwise(cuts))
+        ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
+        self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
+        self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]
+        for line in np.flatnonzero(is_odd).tolist():
+            if is_first[line]:
+                cells, n_lines = self._split(line)
+                widths[line], is_first[line + 1 : line + n_lines] = len(cells), False
+        firsts = np.flatnonzero(is_first)
+        self._bounds = np.append(self._starts[firsts], len(text))
+        starts, sizes = self._bounds[:-1], np.diff(self._bounds)
+        spacing = f' \t"\n\xa0{delimiter}'
+        is_spacing = np.isin(np.arange(256), list(spacing.encode()))
+        blank = is_spacing[codes[starts]] & is_spacing[codes[starts + (sizes > 1)]]
+        for row in np.flatnonzero(blank):
+            blank[row] = not text[starts[row] : self._bounds[row + 1]].decode().strip(spacing)
+        digests = 256 * sizes + codes[starts]
+        self.rows = Rows(
+            firsts + 1, widths[firsts], blank, digests, lambda i: self._split(firsts[i])[0]
+        )
+
+    def _split(self, first: int) -> tuple[list[str], int]:
+        """The cells of the row that starts at a line, and how many lines it takes."""
+        lines = (self._text[start:end].decode() for start, end in pairwise(self._starts[first:]))
+        if self._delimiter == WHITESPACE:
+            lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
+        else:  # Stray spaces after a closing quote would be an error to a strict reader.
+            lines = (self._padded.sub(r"\1", line) if '" ' in line else line for line in lines)
+        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        try:
+            return next(reader) or [""], reader.line_num
+        except csv.Error as error:
+            raise ValueError(
+                f"line {first + 1} has a quotation mark that is not closed where its cell ends, or "
+                f"a very long cell ({error}). Mend the line; inside quotes, write a quote twice."
+            ) from None
+
+    def parse(self, body: NDArray[Any], width: int, **settings: Any) -> pd.DataFrame:
+        """Some rows, all of one width, as pandas reads them under `settings`."""
+        breaks = np.flatnonzero(np.diff(body) > 1)
+        runs = zip(
+            self._bounds[body[np.r_[0, breaks + 1]]],
+            self._bounds[body[np.r_[breaks, -1]] + 1],
+            strict=True,
+        )
+        source: Any = self._path
+        # Cells that are kept as written may be asked for much later, when the file has changed.
+        if (
+            source
+            and body[0] <= 1
+            and body[0] + len(body) == len(self.rows)
+            and "dtype" not in settings
+        ):
+            settings |= {"skiprows": int(body[0]), "compression": None}
+        else:
+            source = io.BytesIO(b"".join(memoryview(self._text)[start:end] for start, end in runs))
+        with warnings.catch_warnings(action="ignore"), parsing("a table"):
+            frame = pd.read_csv(
+                source,
+                sep=r"\s+" if self._delimiter == WHITESPACE else self._delimiter,
+                names=range(width),
+                header=None,
+                index_col=False,
+                skipinitialspace=bool(self._has_spaces),
+                skip_blank_lines=False,
+                keep_default_na=False,
+                **settings,
+            )
+            if len(frame) != len(body):
+                raise ValueError(f"{len(frame):,} of its {len(body):,} rows could be parsed")
+        return frame
+
+
+def _measure(codes: NDArray[Any], offset: int, delimiter: str) -> tuple[NDArray[Any], ...]:
+    """Each line's end and width, which pandas does not tell, and whether that may be wrong.
+
+    It is right if each pair of quotes encloses a whole cell.
+    """
+    ends, quotes = np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes == ord('"'))
+    if delimiter == WHITESPACE:
+        is_space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\n"))
+        marks = np.flatnonzero(is_space[1:] & ~is_space[:-1])
+    else:
+        marks = np.flatnonzero(codes == delimiter.encode()[0])
+    widths = np.diff(marks.searchsorted(ends), prepend=0) + (delimiter != WHITESPACE)
+    n_quotes = np.diff(quotes.searchsorted(ends), prepend=0)
+    is_odd = (n_quotes % 2 == 1) | (not delimiter.isascii())
+    lines = np.repeat(np.arange(len(ends)), n_quotes)
+    (opens, closes), lines = quotes[~is_odd[lines]].reshape(-1, 2).T, lines[~is_odd[lines]][::2]
+    is_edge = np.isin(np.arange(256), list(f'"\n{delimiter}'.encode()))
+    is_odd[lines[~(is_edge[codes[opens - 1]] & is_edge[codes[closes + 1]])]] = True
+    np.subtract.at(widths, lines, marks.searchsorted(closes) - marks.searchsorted(opens))
+    return offset + ends, widths, is_odd

@@ -1,0 +1,126 @@
+"""A sheet of an xlsx workbook, through openpyxl."""
+
+import re
+import warnings
+import zipfile
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from rbmkit.io import guards
+from rbmkit.io.containers import Blob
+from rbmkit.io.guards import parsing, require
+from rbmkit.io.options import Expected, ReadOptions, hint, listed, quoted
+from rbmkit.io.source import Log
+from rbmkit.io.table.layout import Grid, Rows, locate
+
+Values = dict[int, dict[int, Any]]  # By row and column, from 1.
+Range = tuple[int, int, int, int]  # Left, top, right and bottom.
+
+
+def read_xlsx(blob: Blob, options: ReadOptions, expected: Expected | None, log: Log) -> Grid:
+    name, values, merged = _sheet(blob, options.key, formulas=True)
+    formulas = defaultdict(list)
+    for line, row in values.items():
+        for column, value in row.items():
+            if (isinstance(value, str) and value.startswith("=")) or hasattr(value, "ref"):
+                formulas[column].append(line)
+    if formulas:
+        _, values, _ = _sheet(blob, name, formulas=False)
+        _check_computed(blob, formulas, values)
+    log.note(f"Read sheet {quoted(name)}.")
+    used = sorted(set().union(*values.values()))
+    lines = np.arange(min(values, default=1), max([1, *values, *(span[3] for span in merged)]) + 1)
+    if len(lines) * len(used) > guards.MAX_SHEET_CELLS:
+        raise _too_many_cells()
+    table = np.array(
+        [[values.get(line, {}).get(i) for i in used] for line in lines.tolist()], object
+    )
+    # A merged cell fills its rows now. It fills its columns once it is known to be no title.
+    spans = [
+        (slice(top - lines[0], bottom + 1 - lines[0]), *np.searchsorted(used, [left, right + 1]))
+        for left, top, right, bottom in merged
+        if left in values.get(top, ())
+    ]
+    for down, left, _ in spans:
+        table[down, left] = table[down.start, left]
+
+    def spell(value: object) -> str:
+        text = "" if value is None else str(value)
+        return text.replace(".", options.decimal or ".") if isinstance(value, float) else text
+
+    cells = np.frompyfunc(spell, 1, 1)(table)
+    rows = Rows(
+        lines,
+        np.full(len(lines), len(used)),
+        np.array([not "".join(row).strip() for row in cells]),
+        np.array([hash(tuple(row)) for row in cells]),
+        lambda index: list(cells[index]),
+    )
+    header, body, width = locate(rows, options, expected, log)
+    for down, left, right in spans:
+        for array in (table, cells):
+            array[down, left:right] = array[down.start, left]
+    written = pd.DataFrame(table[body, :width], columns=header, dtype=object)
+    grid = Grid(header, list(cells[body, :width].T), lines[body], lambda: written)
+    for position, column in enumerate(table[body, :width].T):
+        grid.stored[position] = {spell(value) for value in column if isinstance(value, float)}
+    return grid
+
+
+def _check_computed(blob: Blob, formulas: dict[int, list[int]], values: Values) -> None:
+    """Programs that cannot compute store nothing, or store 0 and ask for a recalculation."""
+    with blob.open() as stream, zipfile.ZipFile(stream) as archive:
+        is_stale = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
+    results = {at: {values.get(line, {}).get(at) for line in own} for at, own in formulas.items()}
+    is_empty = set().union(*results.values()) == {None}
+    for column, found in results.items():
+        if is_empty or (is_stale and found == {0}):
+            raise ValueError(
+                f"row {formulas[column][0]} has a formula whose result is not stored. Open the "
+                "file in a spreadsheet, recalculate it and save it again."
+            )
+
+
+def _sheet(blob: Blob, key: str | None, *, formulas: bool) -> tuple[str, Values, list[Range]]:
+    """The name of the wanted sheet, its cells that are not empty, and its merged ranges."""
+    openpyxl = require("openpyxl")
+    with blob.open() as stream, warnings.catch_warnings(action="ignore"):
+        with parsing("an xlsx workbook"):
+            book = openpyxl.load_workbook(stream, read_only=True, data_only=not formulas)
+            sheets = {sheet.title: sheet for sheet in book.worksheets}
+            shown = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
+            filled = [name for name in shown if next(_rows(sheets[name]), None)]
+        if key is not None and key not in sheets:
+            raise ValueError(f"it has no sheet {quoted(key)}; it holds {listed(sheets)}.")
+        if key is None and len(filled) != 1:
+            raise ValueError(
+                f"it holds several sheets: {listed(filled)}. Choose one, as in "
+                f"{hint('key', filled[0])}."
+                if filled
+                else "it holds no data."
+            )
+        name, values, n_cells = filled[0] if key is None else key, {}, 0
+        with parsing("an xlsx workbook"):
+            for line, row in _rows(sheets[name]):
+                values[line], n_cells = row, n_cells + len(row)
+                if n_cells > guards.MAX_SHEET_CELLS:
+                    raise _too_many_cells()
+            with sheets[name]._get_source() as xml:  # A streamed sheet does not list its merges.
+                ranges = re.findall(rb'mergeCell\s+ref="(\w+:\w+)"', xml.read())
+            return name, values, [openpyxl.utils.range_boundaries(ref.decode()) for ref in ranges]
+
+
+def _rows(sheet: Any) -> Iterator[tuple[int, dict[int, Any]]]:
+    sheet.reset_dimensions()  # Some programs state the wrong extent, which would cut rows off.
+    for line, row in zip(range(1, 2**20 + 1), sheet.iter_rows(values_only=True), strict=False):
+        if cells := {at: value for at, value in enumerate(row, start=1) if value is not None}:
+            yield line, cells
+
+
+def _too_many_cells() -> ValueError:
+    limit = guards.MAX_SHEET_CELLS
+    return guards.Refusal(f"the sheet has over {limit:,} cells. Save it as CSV.")

@@ -1,0 +1,203 @@
+"""Files that are easily read wrong without a word."""
+
+import gzip
+import io
+import struct
+import tracemalloc
+
+import h5py
+import numpy as np
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import scipy.io
+import xlsxwriter
+
+from rbmkit.io import Expected, containers, guards
+from rbmkit.io.table import delimited
+from rbmkit.io.writers import write_filled
+from tests.io.helpers import source_of, values, warned
+from tests.io.test_formats import MATRIX, load
+
+
+@pytest.fixture(params=[0, 10**9], ids=["large", "small"])
+def either_size(request, monkeypatch):
+    monkeypatch.setattr(delimited, "FAST_FROM_CHARACTERS", request.param)
+
+
+def spectra(header):
+    rows = [f"s{i},0.{i * 7 % 10}1,0.{i * 3 % 10}2,0.{i * i % 10}3\n" for i in range(8)]
+    return f"sample,{header}\n{''.join(rows)}"
+
+
+@pytest.mark.parametrize("header", ["1700,1696,1692", "400,402,404", "1700.51,1698.58,1696.65"])
+def test_evenly_spaced_numbers_above_other_numbers_are_names(tmp_path, header):
+    data = source_of(tmp_path, spectra(header)).data
+    assert (list(data), len(data)) == (header.split(","), 8)
+
+
+def test_uneven_ones_need_the_option(tmp_path):
+    with pytest.raises(ValueError, match="--header"):
+        source_of(tmp_path, spectra("1700,1450,880"))
+
+
+def test_a_second_row_of_headings_is_pointed_out(tmp_path):
+    rows = "tea,no\ncoffee,yes\ntea,yes\n" * 5
+    with pytest.raises(ValueError, match=r"line 2.*--skip 2.*--header-line 2"):
+        source_of(tmp_path, "Q1,Q2\nWhich drink?,With milk?\n" + rows)
+    assert len(source_of(tmp_path, "Q1,Q2\nWhich drink?,With milk?\n" + rows, skip=2).data) == 15
+    assert "--skip 2" in warned(source_of(tmp_path, "Q1,Q2\nDrink,Milk\n" + rows))
+    assert warned(source_of(tmp_path, "Q1,Q2\nwater,no\n" + rows)) == ""
+
+
+@pytest.mark.usefixtures("either_size")
+def test_ticked_boxes_are_not_taken_for_decimals(tmp_path):
+    text = 'boxes,n\n"1,3",5\n2,8\n"2,4",1\n"1,4",8\n'
+    with pytest.raises(ValueError, match=r"list of choices.*--decimal ,.*--text boxes"):
+        source_of(tmp_path, text)
+    assert values(source_of(tmp_path, text, text="boxes"))["boxes"] == ["1,3", "2", "2,4", "1,4"]
+    assert values(source_of(tmp_path, text.replace("2,4", "4,25")))["boxes"] == [1.3, 2, 4.25, 1.4]
+
+
+@pytest.mark.usefixtures("either_size")
+@pytest.mark.parametrize("codes", [["00501", "60601"] * 3, ["60601", "30301"] * 70 + ["00501"]])
+def test_codes_keep_their_leading_zeros(tmp_path, codes):
+    text = "zip,n\n" + "".join(f"{code},{i % 4}\n" for i, code in enumerate(codes))
+    assert values(source_of(tmp_path, text))["zip"] == codes
+
+
+@pytest.mark.usefixtures("either_size")
+def test_a_row_of_gaps_is_a_row_to_a_model(tmp_path):
+    text, model = "a,b\n,\n1,x\n\n,\n2,y\n,\n", Expected(2, ["a", "b"], {"b": ["x", "y"]})
+    source = source_of(tmp_path, text, expected=model)
+    assert values(source) == {"a": [None, 1, None, 2], "b": [None, "x", None, "y"]}
+    write_filled(source, source.data.fillna({"a": 7, "b": "y"}), tmp_path / "b.csv")
+    assert (tmp_path / "b.csv").read_text() == "a,b\n7,y\n1,x\n7,y\n2,y\n"
+
+
+@pytest.mark.usefixtures("either_size")
+def test_truth_values_and_odd_quotes_in_a_long_table(tmp_path):
+    rows = 'True,"a ""b"", c",1.5\nFalse,5" pipe,2\nTrue,"two\nlines",3\n' * 50
+    found = values(source_of(tmp_path, "ok,part,n\n" + rows))
+    assert found["part"] == ['a "b", c', '5" pipe', "two\nlines"] * 50
+    assert (found["ok"], found["n"]) == ([True, False, True] * 50, [1.5, 2, 3] * 50)
+
+
+def test_a_wide_table_tells_gaps_from_labels(tmp_path):
+    header = ",".join(["region", *(f"g{i}" for i in range(1100))])
+    rows = [f"{region},NA{',0.5' * 1099}" for region in ["EU", "NA", "AS"] * 20]
+    data = source_of(tmp_path, "\n".join([header, *rows]).replace("EU,NA", "EU,1")).data
+    assert (list(data["region"][:3]), data["g0"].isna().sum()) == (["EU", "NA", "AS"], 40)
+
+
+def test_a_merged_cell_stands_for_all_that_it_covers(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [
+        ["Our trial"],
+        ["arm", "a", "b"],
+        ["x", 1, 5],
+        [None, 7],
+        ["y", 2, 3],
+        [None, 2, 9],
+    ]:
+        book.active.append(row)
+    for cells in ("A1:C1", "A3:A4", "A5:A6", "B4:C4"):
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "a.xlsx")
+    expected = {"arm": ["x", "x", "y", "y"], "a": [1, 7, 2, 2], "b": [5, 7, 3, 9]}
+    assert values(load(tmp_path / "a.xlsx")) == expected
+
+
+@pytest.mark.parametrize("results", [(0, 0), (0, 6)])
+def test_a_formula_needs_its_result(tmp_path, results):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["a", "twice"])
+        for row, (value, result) in enumerate(zip((0, 3), results, strict=True), start=1):
+            sheet.write_number(row, 0, value)
+            sheet.write_formula(row, 1, f"=2*A{row + 1}", None, result)
+    if any(results):
+        assert values(load(tmp_path / "a.xlsx"))["twice"] == [0, 6]
+    else:
+        with pytest.raises(ValueError, match="row 2 has a formula whose result is not stored"):
+            load(tmp_path / "a.xlsx")
+
+
+@pytest.mark.parametrize("first", ["a.parquet", "a.csv"])
+@pytest.mark.parametrize("second", ["b.parquet", "b.xlsx", "b.csv"])
+@pytest.mark.parametrize("n_distinct", [2, 9])
+def test_filling_leaves_long_identifiers_untouched(tmp_path, first, second, n_distinct):
+    accounts = [7_310_000_000_000_000_001 + i % n_distinct for i in range(9)] + [None]
+    masses = [0.1 + 0.2, None, *range(8)]
+    pq.write_table(pa.table({"account": accounts, "mass": masses}), tmp_path / "a.parquet")
+    rows = (
+        f"{account},{mass}\n".replace("None", "")
+        for account, mass in zip(accounts, masses, strict=True)
+    )
+    (tmp_path / "a.csv").write_text("account,mass\n" + "".join(rows))
+    source = load(tmp_path / first)
+    write_filled(source, source.data.fillna({"mass": 2.5}), tmp_path / second)
+    result = load(tmp_path / second)
+    assert [int(cell) for cell in result.cells["account"][:9]] == accounts[:9]
+    assert values(result)["mass"][:2] == [0.1 + 0.2, 2.5]
+
+
+def test_an_older_model_of_long_numbers_leaves_them_untouched_too(tmp_path):
+    accounts = [7_310_000_000_000_000_001, 7_310_000_000_000_000_002, None]
+    pq.write_table(pa.table({"account": accounts, "n": [1, 2, 3]}), tmp_path / "a.parquet")
+    (tmp_path / "a.csv").write_text(f"account,n\n{accounts[0]},1\n{accounts[1]},2\n,3\n")
+    for name in ("a.parquet", "a.csv"):
+        source = load(tmp_path / name, Expected(2, ["account", "n"]))
+        write_filled(source, source.data.fillna(7.31e18), tmp_path / "b.parquet")
+        written = pq.read_table(tmp_path / "b.parquet")["account"].to_pylist()
+        assert list(map(int, written[:2])) == accounts[:2]
+
+
+def test_matrix_market_numbers_are_read_whole(tmp_path):
+    start = "%%MatrixMarket matrix array real general\n% made in 3D\n2 1\n"
+    assert source_of(tmp_path, start + "2.5D+02\n1d-1\n", "a.mtx").data.tolist() == [[250], [0.1]]
+    with pytest.raises(ValueError, match="line 5 has 'k'"):
+        source_of(tmp_path, start + "1\n2k\n", "a.mtx")
+
+
+def test_hdf5_declares_its_gaps_and_its_scale(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = np.int16([[4, -999], [0, 2]])
+        file["x"].attrs.update(_FillValue=np.int16([-999]), scale_factor=0.5, add_offset=10.0)
+    np.testing.assert_array_equal(load(tmp_path / "a.h5").data, [[12, np.nan], [10, 11]])
+
+
+def test_a_matlab_file_may_hold_objects_too(tmp_path):
+    def element(kind, content):
+        return struct.pack("<II", kind, len(content)) + content + bytes(-len(content) % 8)
+
+    def matrix(name, kind, *rest):
+        flags, shape = element(6, struct.pack("<II", kind, 0)), element(5, struct.pack("<ii", 2, 4))
+        return element(
+            14, flags + (shape if kind != 17 else b"") + element(1, name) + b"".join(rest)
+        )
+
+    stream = io.BytesIO()
+    scipy.io.savemat(stream, {"x": MATRIX})
+    # A string is an opaque object, whose content lies in a nameless matrix of bytes.
+    store = matrix(b"", 9, element(2, bytes(8)))
+    string = matrix(b"note", 17, element(1, b"MCOS"), element(1, b"string"), store)
+    content = stream.getvalue()[:128] + string + stream.getvalue()[128:] + store
+    np.testing.assert_array_equal(source_of(tmp_path, content, "a.mat").data, MATRIX)
+
+
+def test_a_gzip_past_the_limit_is_measured_without_being_kept(tmp_path, monkeypatch):
+    monkeypatch.setattr(guards, "MAX_UNPACKED_BYTES", 2**25)
+    monkeypatch.setattr(containers, "_TRUSTED_BYTES", 2**12)
+    monkeypatch.setattr(containers, "_CHUNK", 2**12)
+    member = gzip.compress(b"1,0\n" * 2**12)
+    assert source_of(tmp_path, member, "a.gz").data.shape == (2**12, 2)
+    (tmp_path / "a.gz").write_bytes(member * (2**11 + 1))
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"a\.gz: it unpacks to more than the limit"):
+            load(tmp_path / "a.gz")
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
