@@ -90,6 +90,8 @@ def bin_statistics(shares, means):
     knots = np.linspace(rank[0], rank[-1], 6)
     hats = [np.interp(rank, knots, row) for row in np.eye(6)] if n > 6 else np.eye(6)[:, :n]
 
+    hats = np.array(hats) * (0.5 if n <= 10 else 2)
+
     def standard(values):
         centred = values - shares @ values
         return centred / np.sqrt(shares @ centred**2)

@@ -15,6 +15,7 @@ _LEAST_DROP = 0.9  # A parent must leave at most this share of the residual vari
 # In nats. Hidden units learn looser relations, and keep each column's own distribution exact.
 LEAST_GAIN = 1.0
 _LARGEST_PILE = 0.2  # A residual would smear a larger one, unless the relation is exact.
+_ROWS_FOR_A_BOUND, _MOST_CROSSINGS, _LEAST_CHANCE_CROSSINGS = 100, 0.005, 0.1
 _LEAST_VARIANCE = 1e-10
 
 
@@ -64,7 +65,7 @@ def _standardised(values: Array, bend: Array) -> tuple[Array, Array, Array]:
 
 
 def _links(values: Array, bend: Array, counts: list[Array]) -> dict[int, _Link]:
-    t = _standardised(values, bend)[0]
+    t, centre, scale = _standardised(values, bend)
     t[np.abs(t) > 5] = np.nan
     is_piled = np.array([own.max() > _LARGEST_PILE * own.sum() for own in counts])
     links = {}
@@ -75,6 +76,12 @@ def _links(values: Array, bend: Array, counts: list[Array]) -> dict[int, _Link]:
                 continue
             if is_piled[link.parents].any():
                 link = _link(t, child, np.flatnonzero(~is_piled[:child]))
+        if link is None and not is_piled[child] and not has_few_values(counts[child]):
+            bounds = (
+                _bound(values, t, centre, scale, child, parent)
+                for parent in np.flatnonzero(~is_piled[:child]).tolist()
+            )
+            link = max(filter(None, bounds), key=lambda own: own.gain, default=None)
         if link is not None:
             links[child] = link._replace(gain=min(link.gain, -np.log(EXACT)))
     return links
@@ -104,6 +111,29 @@ def _link(t: Array, child: int, candidates: Array) -> _Link | None:
     is_exact = np.mean(np.abs(residual) < EXACT) > 0.95
     gain = np.inf if is_exact else _entropy(target) - _entropy(residual)
     return _Link(parents, solution[:-1], solution[-1], gain) if gain > LEAST_GAIN else None
+
+
+def _bound(
+    values: Array, t: Array, centre: Array, scale: Array, child: int, parent: int
+) -> _Link | None:
+    """The child as its difference from a parent that it comes close to and never crosses.
+
+    Hidden units cannot draw so sharp a line, but the bins of a difference end at it.
+    """
+    is_seen = ~np.isnan(t[:, child] + t[:, parent])
+    own, other = values[is_seen, child], values[is_seen, parent]
+    signs = np.sign(own - other)
+    if (
+        len(own) < _ROWS_FOR_A_BOUND
+        or min((signs > 0).mean(), (signs < 0).mean()) > _MOST_CROSSINGS
+    ):
+        return None
+    by_chance = np.searchsorted(np.sort(other), own).mean() / len(own)
+    if min(by_chance, 1 - by_chance) < _LEAST_CHANCE_CROSSINGS:
+        return None
+    slope, intercept = scale[parent] / scale[child], (centre[parent] - centre[child]) / scale[child]
+    gain = _entropy(t[is_seen, child]) - _entropy(t[is_seen, child] - slope * t[is_seen, parent])
+    return _Link([parent], np.array([slope]), intercept, gain) if gain > 0 else None
 
 
 def _variance_left(t: Array, child: int, parents: list[int], others: Array) -> Array:

@@ -18,6 +18,7 @@ from rbmkit.estimators.defaults import Defaults
 from rbmkit.estimators.docstrings import with_parameters_of
 from rbmkit.estimators.fitting import Design
 from rbmkit.estimators.rbm import RBM
+from rbmkit.machine.edge import LINEAR
 from rbmkit.training.settings import Settings
 
 _UPDATES = 3_000
@@ -27,15 +28,20 @@ class TableDefaults(Defaults):
     """The rules for a few dozen columns of every sort, and rows that are often scarce."""
 
     def weight_decay(self) -> float:
-        """The L1 penalty serves instead."""
+        """The squared L1 penalty serves instead."""
         return 0.0
 
-    def l1(self) -> float:
-        """Most pairs of columns are unrelated and a few are closely so, which L1 suits.
+    def l1_squared(self) -> float:
+        """It spares a unit that ties a few columns closely, and shrinks one that touches them all.
 
-        The power lies between a fixed prior's, 1, and that of a gradient's noise, 1/2.
+        This is a fixed prior on a unit's summed weights, so it fades as rows are added.
         """
-        return float(0.6 * max(self.n_rows, 100) ** -0.8)
+        n_statistics = self.machine.visible.channels[LINEAR]
+        return 0.08 * n_statistics / max(self.n_rows * self.effective_share, 100)
+
+    def learning_rate(self) -> float:
+        """Only a few of a column's statistics are far from 0 in a row, so steps can be longer."""
+        return 1.5 * super().learning_rate()
 
     def n_iter(self) -> int:
         """Biases start exact, so there is less to learn than in an image."""
@@ -45,8 +51,12 @@ class TableDefaults(Defaults):
         """Tight relations are held as residuals, so chains mix quickly."""
         return 2
 
+    def l1_ramp(self, n_updates: int) -> int:
+        """What is overfitted before the penalty is in force takes long to undo."""
+        return super().l1_ramp(n_updates) // 3 + 1
+
     def settings(self, seed: int) -> Settings:
-        resolved = replace(self, given=self.given | {"l1": self.value("l1")})
+        resolved = replace(self, given=self.given | {"l1_squared": self.value("l1_squared")})
         return replace(Defaults.settings(resolved, seed), gap_sweeps=3)
 
 
@@ -67,7 +77,7 @@ class TableRBM(RBM):
     ----------
     n_components : the number N of hidden units h. ``"auto"`` grows with the columns.
     visible : as for ``RBM``, but ``"auto"`` bins every numeric column of more than two values.
-    l1 : ``"auto"`` falls as the rows grow. It takes the place of ``weight_decay``.
+    l1_squared : ``"auto"`` falls as the rows grow. It takes the place of ``weight_decay``.
     hidden, sparsity, center : as for ``RBM``.
     """
 
@@ -75,12 +85,12 @@ class TableRBM(RBM):
 
     n_components: Any = "auto"
     _: KW_ONLY
-    l1: Any = "auto"
+    l1_squared: Any = "auto"
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         table, sized = as_table(X), copy.copy(self)
         if is_auto(self.n_components):
-            sized.n_components = 16 * int(np.clip(math.ceil(table.n_columns / 3), 3, 8))
+            sized.n_components = 16 * int(np.clip(math.ceil(table.n_columns / 4), 4, 8))
         hidden = sized._hidden_blueprint()
         encoding = Encoding.fit(table, self.visible, weights=sample_weight, prefers_bins=True)
         return Design(table, encoding, hidden)

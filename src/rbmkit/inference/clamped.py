@@ -9,6 +9,7 @@ from torch import Tensor
 from rbmkit.inference import enumerated
 from rbmkit.inference.fused import Fused
 from rbmkit.inference.posterior import Expectations, Posterior, hidden_means, padded
+from rbmkit.kernels import replay
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
 
@@ -82,17 +83,20 @@ def _totals(
 ) -> list[Tensor]:
     free, size = padded(machine, rows).isnan(), rows.shape[1]
     totals = [x.new_zeros(len(x), width) for width in (size, *[machine.n_hidden] * 2)]
-    for _ in range(n_sweeps):
+
+    def sweep() -> None:
         inputs = machine.up(x)
         for running, mean in zip(totals[1:], hidden_means(machine, x, inputs), strict=True):
             running += mean
         inputs = machine.down(machine.sample_odd(inputs, rng))
         proposal = torch.where(free, machine.sample_even(inputs, rng), x)
-        x = machine.accept(proposal, x, rng)
+        x.copy_(machine.accept(proposal, x, rng))
         # The proposal's mean is known, so only what the ball changed is left to chance.
         totals[0] += (
             machine.visible.activity(inputs[machine.visible_name]) + (x - proposal)[:, :size]
         )
+
+    replay.repeat(sweep, n_sweeps, x.device)
     return totals
 
 

@@ -16,6 +16,7 @@ from rbmkit.machine.tensors import Parameters
 BINS = "bins"  # The state itself, as a channel. No edge meets it, but annealing needs it.
 _N_HATS = binned.N_STATISTICS - 2
 _MOST_SCORE = 6.0
+_MOST_ANSWERS = 10  # On so short a scale the order says nearly all, and hats mostly fit noise.
 
 
 def _basis(shares: Tensor, means: Tensor) -> Tensor:
@@ -30,6 +31,7 @@ def _basis(shares: Tensor, means: Tensor) -> Tensor:
     scores = scores - (scores @ shares)[:, None]
     scores = scores / (scores.square() @ shares).sqrt().clamp_min(1e-12)[:, None]
     # Under a penalty on W, a statistic's scale is how readily it is used.
+    hats = hats * (0.5 if n_bins <= _MOST_ANSWERS else 2.0)
     scores = scores.clamp(-_MOST_SCORE, _MOST_SCORE) * scores.new_tensor([[1.0], [0.5]])
     basis = torch.cat([hats, scores])
     return basis - (basis @ shares)[:, None]
