@@ -47,7 +47,7 @@ def _prepared(tmp_path_factory):
     np.save(folder / "bits.npy", np.random.default_rng(1).integers(0, 2, (30, 2, 3)))
     for data in ("people.csv", "bits.npy"):
         model = (folder / data).with_suffix(".rbm")
-        flags = ["--hidden", "3", "--epochs", "5", "--learning-rate", "0.1"]
+        flags = ["--model", "rbm", "--hidden", "3", "--epochs", "5", "--learning-rate", "0.1"]
         assert main(["fit", str(folder / data), "-o", str(model), *flags]) == 0
     return folder
 

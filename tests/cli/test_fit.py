@@ -9,7 +9,7 @@ import pytest
 import rbmkit
 from rbmkit.cli.training_flags import ModelFlags
 
-SMALL = "--hidden 3 --epochs 4 -q"
+SMALL = "--model rbm --hidden 3 --epochs 4 -q"
 
 
 def test_it_says_how_columns_were_read_and_fits_as_python_does(run):

@@ -99,7 +99,8 @@ def test_info_describes_every_class(run, refusal, name):
     model.fit(X if name == "PatchFeatures" else X[:, 0], np.arange(12) % 2).save("m.rbm")
     described = run("info m.rbm").out
     assert described.startswith(f"{name}\n")
-    assert "Units: 4 visible, 2 hidden" in described
+    n_visible = len(model.visible_names_) if name == "TableRBM" else 4  # A unit for each bin.
+    assert f"Units: {n_visible} visible, 2 hidden" in described
 
 
 def test_an_imputer_serves_as_its_model(run):

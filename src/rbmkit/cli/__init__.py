@@ -15,10 +15,12 @@ import typer
 
 from rbmkit import __version__
 from rbmkit.cli import console
+from rbmkit.cli.contacts import contacts
 from rbmkit.cli.demo import demo
 from rbmkit.cli.fit import fit
 from rbmkit.cli.impute import impute
 from rbmkit.cli.info import info
+from rbmkit.cli.mutate import mutate
 from rbmkit.cli.report import report
 from rbmkit.cli.sample import sample
 from rbmkit.cli.score import score
@@ -35,7 +37,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for _command in (fit, transform, sample, score, impute, topics, info, report, demo):
+for _command in (
+    fit,
+    transform,
+    sample,
+    score,
+    impute,
+    topics,
+    contacts,
+    mutate,
+    info,
+    report,
+    demo,
+):
     app.command()(_command)
 
 
@@ -63,7 +77,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     with console.expendable_notes():
         try:
-            with console.plain_warnings():
+            with console.plain_warnings(), console.plain_log():
                 status = _run(arguments)
             sys.stdout.flush()
         except BrokenPipeError:

@@ -1,6 +1,7 @@
 """Notes, warnings and errors: plain lines on standard error, in the command line's terms."""
 
 import io
+import logging
 import os
 import re
 import sys
@@ -12,7 +13,11 @@ from typing import Any, TextIO, cast
 from rbmkit.cli.training_flags import FLAG_OF
 from rbmkit.exceptions import RBMWarning
 
+_LOG = logging.getLogger("rbmkit")
 _FLAGS = FLAG_OF | {
+    "beta": "--beta",
+    "gaps": "--gaps",
+    "given": "--given",
     "image_shape": "--image-shape",
     "method": "--method",
     "resume": "--resume",
@@ -133,3 +138,27 @@ def plain_warnings() -> Iterator[None]:
         warnings.simplefilter("always", RBMWarning)
         warnings.showwarning = show
         yield
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(in_flags(record.getMessage()))
+
+
+@contextmanager
+def plain_log() -> Iterator[None]:
+    """Shows as notes what the library says of its own doings."""
+    handler, level = _Notes(), _LOG.level
+    _LOG.addHandler(handler)
+    try:
+        yield
+    finally:
+        _LOG.removeHandler(handler)
+        _LOG.setLevel(level)
+
+
+def verbosity(is_quiet: bool) -> int:
+    """An estimator's ``verbose``. Quiet also hushes the library's log, but not its warnings."""
+    if is_quiet:
+        _LOG.setLevel(logging.ERROR)
+    return int(not is_quiet)

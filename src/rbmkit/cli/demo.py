@@ -21,7 +21,7 @@ def demo(
     output.mkdir(parents=True, exist_ok=True)
     page = output / "report.html"
     check_place(page)
-    console.note("Training on digits. The first run also compiles the kernels, once.")
+    console.note("Training on digits.")
     from rbmkit.demo import learn_digits, learn_patches, report_on_digits
 
     model, figures = learn_digits(output)

@@ -9,6 +9,7 @@ import pandas as pd
 from rbmkit.cli import console
 from rbmkit.cli.flags import ReadFlags
 from rbmkit.data.images import is_image_folder, read_images
+from rbmkit.estimators.introspection import encoding_of, is_fitted
 from rbmkit.io import Expected, ReadOptions, Source, read_source, writers
 from rbmkit.io.containers import Blob
 
@@ -28,29 +29,6 @@ def load_model(path: Path, device: str = "cpu", *, to: str) -> Any:
             f"{path} holds a {name}, which has no {to} method. This command needs a single RBM."
         )
     return model
-
-
-def is_fitted(model: Any) -> bool:
-    from sklearn.exceptions import NotFittedError
-    from sklearn.utils.validation import check_is_fitted
-
-    try:
-        check_is_fitted(model)
-    except NotFittedError:
-        return False
-    return True
-
-
-def inner_models(model: Any) -> dict[str, Any]:
-    """The fitted models inside one that wraps others, by name."""
-    if hasattr(model, "estimator_"):
-        return {"estimator": model.estimator_}
-    return dict(getattr(model, "layers_", ()))
-
-
-def first_rbm(model: Any) -> Any:
-    """The RBM that meets the data."""
-    return next(map(first_rbm, inner_models(model).values()), model)
 
 
 def expected_by(encoding: Any) -> Expected:
@@ -92,7 +70,7 @@ def read_for(model: Any, path: Path, flags: ReadFlags) -> Source:
         return Source(read_folder(path, flags), format="images")
     if are_images(path, flags):
         raise ValueError(f"{path} holds images, but the model was not fitted on a folder of them.")
-    return read(path, flags.options(), expected_by(first_rbm(model)._fitted.encoding))
+    return read(path, flags.options(), expected_by(encoding_of(model)))
 
 
 def row_names(source: Source) -> pd.Index | None:

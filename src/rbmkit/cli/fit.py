@@ -2,13 +2,13 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
 from rbmkit.cli import console
 from rbmkit.cli.flags import DataPath, Device, ReadFlags, Seed, with_groups
-from rbmkit.cli.training_flags import Kind, ModelFlags, PatchFlags
+from rbmkit.cli.training_flags import Kind, ModelFlags, PatchFlags, Quiet
 
 
 @with_groups(training=ModelFlags, patches=PatchFlags, reading=ReadFlags)
@@ -16,7 +16,9 @@ def fit(
     data: DataPath,
     *,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
-    model: Annotated[Kind, Option(help="The kind of model.")] = Kind.RBM,
+    model: Annotated[
+        Kind | None, Option(help="The kind of model. Default: table for a table, otherwise rbm.")
+    ] = None,
     training: ModelFlags,
     validation: Annotated[
         Path | None, Option(help="Rows to score as training goes, and to stop early on.")
@@ -33,7 +35,7 @@ def fit(
     checkpoint_seconds: Annotated[
         float, Option(min=0, metavar="X", help="The time between checkpoints.")
     ] = 60,
-    quiet: Annotated[bool, Option("--quiet", "-q", help="Show no progress.")] = False,
+    quiet: Quiet = False,
     patches: PatchFlags,
     reading: ReadFlags,
 ) -> None:
@@ -45,7 +47,8 @@ def fit(
     from rbmkit.cli import files, fit_input, fit_output
     from rbmkit.training.process_group import launched
 
-    rbm = training.estimator(model, random_state=seed, device=device, verbose=int(not quiet))
+    common = {"random_state": seed, "device": device, "verbose": console.verbosity(quiet)}
+    rbm = training.estimator(model or Kind.RBM, **common)
     # Under torchrun every rank reads the data, and the first alone speaks and writes.
     with launched() as (is_distributed, is_leader), ExitStack() as stack:
         checkpoint = fit_output.checkpoint_for(output)
@@ -59,8 +62,11 @@ def fit(
             job = fit_input.images(rbm, data, reading, extras, patches)
         else:
             patches.refuse_all()
-            job = fit_input.rows(rbm, data, reading, extras)
-        _check_memory(rbm, getattr(job.data, "shape", (1, 1)))
+            rows, row_weights = fit_input.read_rows(data, reading, extras)
+            if model is None and fit_input.is_for_table(rows, checkpoint if resume else None):
+                console.note("Fitting --model table. For a plain RBM, give --model rbm.")
+                rbm = training.estimator(Kind.TABLE, **common)
+            job = fit_input.rows(rbm, rows, row_weights, reading, extras)
         with fit_output.saying_how_to_resume(checkpoint):
             job.estimator.fit(
                 job.data,
@@ -72,13 +78,3 @@ def fit(
             )
             if is_leader:
                 fit_output.save(job.estimator, output, checkpoint)
-
-
-def _check_memory(rbm: Any, shape: tuple[int, int]) -> None:
-    from rbmkit.estimators.arguments import torch_device
-    from rbmkit.estimators.memory import check_training
-
-    (n_rows, n_columns), n_hidden = shape, rbm.n_components
-    n_chains = rbm.n_chains * (rbm.n_temperatures if rbm.algorithm == "pt" else 1)
-    n_rows, device = min(n_rows, rbm.batch_size), torch_device(rbm.device)
-    check_training(n_columns * n_hidden, n_columns + n_hidden, n_rows, n_chains, device)

@@ -10,7 +10,10 @@ from rbmkit.cli import console, files
 from rbmkit.cli.flags import ReadFlags
 from rbmkit.cli.training_flags import ModelFlags, PatchFlags
 from rbmkit.data.weights import sequence_weights
+from rbmkit.estimators.introspection import planned_encoding
 from rbmkit.estimators.patch_features import PatchFeatures
+from rbmkit.estimators.persistence import load
+from rbmkit.estimators.table import TableRBM, suits
 from rbmkit.io import ReadOptions, read_source
 from rbmkit.io.containers import Blob, held
 from rbmkit.io.options import listed
@@ -44,8 +47,8 @@ def images(rbm: Any, path: Path, flags: ReadFlags, extras: Extras, patches: Patc
     return Job(estimator, files.read_folder(path, flags), {})
 
 
-def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
-    """Reads the data, and says how the model takes each column before it starts to train."""
+def read_rows(path: Path, flags: ReadFlags, extras: Extras) -> tuple[Any, Any]:
+    """The rows, and their weights or None."""
     options, weights = flags.options(), None
     if extras.weights is not None:
         place = held(path.expanduser())
@@ -57,11 +60,23 @@ def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
         shares = sequence_weights(data)
         console.note(f"Reweighted, the {len(shares):,} rows count as {shares.sum():,.1f}.")
         weights = shares if weights is None else weights * shares
+    return data, weights
+
+
+def is_for_table(data: Any, checkpoint: Path | None) -> bool:
+    """Whether to fit a ``TableRBM``. A run that is resumed stays the model that it began as."""
+    if checkpoint is not None and checkpoint.exists():
+        return isinstance(load(checkpoint), TableRBM)
+    return suits(data)
+
+
+def rows(rbm: Any, data: Any, weights: Any, flags: ReadFlags, extras: Extras) -> Job:
+    """Says how the model takes each column before it starts to train."""
     if not hasattr(rbm, "visible"):
         _refuse_text(data)
     elif extras.training.visible:
         rbm.set_params(visible=extras.training.visible_for(data))
-    _, encoding, _ = rbm._design(data, weights)
+    encoding = planned_encoding(rbm, data, weights)
     size = map(console.counted, data.shape, ("row", "column"))
     console.note(f"Read {' of '.join(size)}:")
     for line in encoding.describe():
@@ -69,6 +84,7 @@ def rows(rbm: Any, path: Path, flags: ReadFlags, extras: Extras) -> Job:
     arguments = {"sample_weight": weights}
     if extras.validation is not None:
         console.note(f"Validation rows, from {extras.validation}:")
+        options = flags.options()
         # Lines to skip are those of one file.
         kept = files.read(extras.validation, replace(options, skip=()), files.expected_by(encoding))
         arguments["X_val"] = kept.data

@@ -8,7 +8,8 @@ from typing import Any
 
 from typer import Exit
 
-from rbmkit.cli import console, files
+from rbmkit.cli import console
+from rbmkit.estimators import introspection
 from rbmkit.io.writers import check_place
 from rbmkit.storage.lock import claimed
 
@@ -61,8 +62,8 @@ def saying_how_to_resume(checkpoint: Path | None) -> Iterator[None]:
 
 
 def save(estimator: Any, output: Path, checkpoint: Path | None) -> None:
-    rbm = files.first_rbm(estimator).set_params(verbose=0)
-    has_diverged = rbm._fitted.progress.has_diverged
+    rbm = introspection.first_rbm(estimator).set_params(verbose=0)
+    has_diverged = introspection.has_diverged(rbm)
     target = output.with_name(f"{output.name}.diverged") if has_diverged and checkpoint else output
     estimator.save(target)
     if checkpoint is not None:

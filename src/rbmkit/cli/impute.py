@@ -15,6 +15,7 @@ from rbmkit.cli.flags import (
     Seed,
     with_groups,
 )
+from rbmkit.cli.training_flags import Quiet
 
 
 @with_groups(reading=ReadFlags)
@@ -34,17 +35,21 @@ def impute(
     ] = None,
     seed: Seed = 0,
     device: Device = "cpu",
+    quiet: Quiet = False,
     escape_formulas: Escape = True,
     reading: ReadFlags,
 ) -> None:
     """Fill a file's gaps. Its other cells, its other columns and its row order are kept."""
     from rbmkit.cli import files
+    from rbmkit.estimators.introspection import flat_rows
     from rbmkit.io.writers import check_writable, write_filled
 
     if mean and draw:
         raise ValueError("Give either --mean or --draw, not both.")
     files.check_output(output, model, data)
-    fitted = files.load_model(model, device, to="impute")
+    fitted = files.load_model(model, device, to="impute").set_params(
+        verbose=console.verbosity(quiet)
+    )
     source = files.read_for(fitted, data, reading)
     check_writable(output, source.data[:1], n_rows=source.data.shape[0])
     options = {"random_state": seed} | ({"n_steps": steps} if steps else {})
@@ -52,7 +57,7 @@ def impute(
         (filled,) = fitted.impute(source.data, n_draws=1, **options)
     else:
         filled = fitted.impute(source.data, mean=mean, **options)
-    filled = fitted._flat(filled, fitted._fitted.machine)
+    filled = flat_rows(fitted, filled)
     write_filled(source, filled, output, escape_formulas=escape_formulas)
     n_filled = _count_gaps(source.data) - _count_gaps(filled)
     ending = f" and wrote {output}." if output else "."

@@ -12,11 +12,27 @@ def sample(
     *,
     n_samples: Annotated[int, Option("-n", min=1, metavar="N", help="How many rows to draw.")],
     output: Output = None,
+    given: Annotated[
+        list[str] | None, Option(metavar="COLUMN=VALUE", help="Hold a column at a value.")
+    ] = None,
+    gaps: Annotated[
+        bool, Option("--gaps", help="Give the rows the training data's pattern of gaps.")
+    ] = False,
     method: Annotated[
-        str, Option(metavar="NAME", help="gibbs, or tempering, which crosses between modes.")
-    ] = "gibbs",
+        str | None,
+        Option(
+            metavar="NAME",
+            help="auto (default), gibbs, or, to cross between modes, tempering or trajectory.",
+        ),
+    ] = None,
     steps: Annotated[
         int | None, Option(min=1, metavar="N", help="Sweeps of burn-in. Default: measured.")
+    ] = None,
+    beta: Annotated[
+        float, Option(metavar="X", help="The inverse temperature: above 1 favours likely rows.")
+    ] = 1.0,
+    unit: Annotated[
+        list[str] | None, Option(metavar="N=VALUE", help="Hold hidden unit N, from 0, at a value.")
     ] = None,
     mean: Annotated[
         bool, Option("--mean", help="Give each sample's mean given its hidden units.")
@@ -27,26 +43,62 @@ def sample(
 ) -> None:
     """Draw new rows, with the training data's columns, units and labels."""
     from rbmkit.cli import files
-    from rbmkit.estimators.memory import check_sampling
+    from rbmkit.estimators.introspection import encoding_of, typical_row
     from rbmkit.io.writers import check_writable
 
     files.check_output(output, model)
     fitted = files.load_model(model, device, to="sample")
-    check_sampling(n_samples, fitted.n_features_in_, device)
-    typical = fitted._decode(fitted._fitted.moments.mean[None], snap=True)
-    check_writable(output, typical, n_rows=n_samples)
+    check_writable(output, typical_row(fitted), n_rows=n_samples)
     rows = fitted.sample(
-        n_samples, method=method, n_steps=steps or "auto", mean=mean, random_state=seed
+        n_samples,
+        **({} if method is None else {"method": method}),
+        n_steps=steps or "auto",
+        given=_held_columns(given, encoding_of(fitted)) if given else None,
+        hidden=_held_units(unit, fitted.machine_.n_hidden) if unit else None,
+        gaps=gaps,
+        beta=beta,
+        mean=mean,
+        random_state=seed,
     )
     if not mean and hasattr(rows, "dtypes"):
-        rows = _with_integers(rows, fitted._fitted.encoding)
+        rows = _with_integers(rows, encoding_of(fitted))
     files.write(rows, output, escape_formulas=escape_formulas)
 
 
+def _held_columns(items: list[str], encoding: Any) -> dict[Any, str]:
+    """An array's columns go by the names that head its samples: x0, x1 and so on."""
+    keys = {f"x{at}": at for at in range(encoding.n_columns)}
+    if encoding.names is not None:
+        keys = {str(name): name for name in encoding.names}
+    held: dict[Any, str] = {}
+    for item in items:
+        if "=" not in item:
+            raise ValueError(f"--given takes COLUMN=VALUE, not {item!r}.")
+        # Either side may hold an equals sign of its own.
+        names = [name for name in keys if item.startswith(f"{name}=")]
+        name = max(names, key=len, default=item.partition("=")[0])
+        if (key := keys.get(name, name)) in held:
+            raise ValueError(f"--given names {name!r} twice. A column is held at one value.")
+        held[key] = item[len(name) + 1 :]
+    return held
+
+
+def _held_units(items: list[str], n_hidden: int) -> dict[int, float]:
+    try:
+        held = {int(unit): float(value) for unit, value in (item.split("=") for item in items)}
+    except ValueError:
+        raise ValueError(f"--unit takes N=VALUE, such as 3=1, not {' '.join(items)!r}.") from None
+    if not all(0 <= unit < n_hidden for unit in held):
+        raise ValueError(f"--unit takes the model's hidden units, from 0 to {n_hidden - 1}.")
+    return held
+
+
 def _with_integers(rows: Any, encoding: Any) -> Any:
-    """A gap in training made floats of a column of whole numbers, which would be written 1.0."""
+    """A gap makes floats of a column of whole numbers, which would be written 1.0."""
     columns = encoding.to_state()
-    is_whole = columns["is_whole"] | [kind != "gaussian" for kind in encoding.kinds]
+    is_whole = columns["is_whole"] | [kind not in ("gaussian", "binned") for kind in encoding.kinds]
     floats = rows.loc[:, is_whole & ~columns["is_grey"]].select_dtypes("float")
-    is_exact = ((floats % 1 == 0) & (floats.abs() < 2**53)).all()
-    return rows.astype(dict.fromkeys(floats.columns[is_exact], "int64"))
+    is_exact = (((floats % 1 == 0) & (floats.abs() < 2**53)) | floats.isna()).all()
+    has_gaps = floats.isna().any()
+    exact = floats.columns[is_exact]
+    return rows.astype({name: "Int64" if has_gaps[name] else "int64" for name in exact})

@@ -1,6 +1,7 @@
 """rbmkit score"""
 
-from typing import Annotated, Any
+from enum import StrEnum
+from typing import Annotated
 
 from typer import Option
 
@@ -15,6 +16,12 @@ from rbmkit.cli.flags import (
     Seed,
     with_groups,
 )
+from rbmkit.cli.training_flags import Quiet
+
+
+class Gaps(StrEnum):
+    MARGINAL = "marginal"
+    EXPECTED = "expected"
 
 
 @with_groups(reading=ReadFlags)
@@ -23,8 +30,12 @@ def score(
     data: DataPath,
     *,
     output: Output = None,
+    gaps: Annotated[
+        Gaps,
+        Option(help="Sum gaps out; or add their expected score, to rank rows as anomalies."),
+    ] = Gaps.MARGINAL,
     method: Annotated[
-        str, Option(metavar="NAME", help="How to find log Z: auto, exact or ais.")
+        str, Option(metavar="NAME", help="How to find log Z: auto, exact, ais or trajectory.")
     ] = "auto",
     steps: Annotated[
         int | None, Option(min=1, metavar="N", help="Temperatures of the annealing.")
@@ -33,6 +44,7 @@ def score(
     pseudo: Annotated[bool, Option(help="Add the pseudo-likelihood where it is defined.")] = True,
     seed: Seed = 0,
     device: Device = "cpu",
+    quiet: Quiet = False,
     escape_formulas: Escape = True,
     reading: ReadFlags,
 ) -> None:
@@ -40,19 +52,23 @@ def score(
     import pandas as pd
 
     from rbmkit.cli import files
-    from rbmkit.estimators.memory import check_annealing
+    from rbmkit.estimators.introspection import check_rows
+    from rbmkit.estimators.summary import describe_log_partition
 
     files.check_output(output, model, data, numeric=True)
-    fitted = files.load_model(model, device, to="score_samples")
-    check_annealing(chains, steps or 0, fitted.n_features_in_ + fitted.n_components, device)
+    fitted = files.load_model(model, device, to="score_samples").set_params(
+        verbose=console.verbosity(quiet)
+    )
     source = files.read_for(fitted, data, reading)
-    fitted._rows(source.data, fitted._fitted.machine).moments()  # Finds bad cells before log Z.
+    check_rows(fitted, source.data)  # Finds bad cells before log Z.
     log_z = fitted.log_partition(
         method=method, n_chains=chains, n_steps=steps or "auto", random_state=seed
     )
     console.note(f"log Z = {describe_log_partition(log_z)}.")
-    scores = {"log_likelihood": fitted.score_samples(source.data)}
-    if pseudo and "gaussian" not in fitted.visible_:
+    scores = {"log_likelihood": fitted.score_samples(source.data, gaps=gaps.value)}
+    if is_deep := fitted.machine_.is_deep:
+        console.note("For a deep model, each score is a lower bound.")
+    if pseudo and not is_deep and set(fitted.visible_) <= {"bernoulli", "categorical"}:
         try:
             scores["pseudo_likelihood"] = fitted.pseudo_likelihood(source.data)
         except ValueError:
@@ -61,12 +77,3 @@ def score(
         console.note(f"Mean {name.replace('_', '-')}: {values.mean():.3f} nats a row.")
     table = pd.DataFrame(scores, files.row_names(source))
     files.write(table, output, escape_formulas=escape_formulas)
-
-
-def describe_log_partition(log_z: Any) -> str:
-    if log_z.method == "exact":
-        return f"{log_z.value:.3f} (exact)"
-    return (
-        f"{log_z.value:.3f} +/- {log_z.stderr:.3f} (annealed: {log_z.forward:.3f} up, "
-        f"{log_z.reverse:.3f} down)"
-    )

@@ -11,13 +11,22 @@ import rbmkit
 
 class Kind(StrEnum):
     RBM = "rbm"
+    TABLE = "table"
     CARDINALITY = "cardinality"
     SPIKE_SLAB = "spike-slab"
+    DBM = "dbm"
 
 
-_CLASSES = {Kind.RBM: "RBM", Kind.CARDINALITY: "CardinalityRBM", Kind.SPIKE_SLAB: "SpikeSlabRBM"}
+_CLASSES = {
+    Kind.RBM: "RBM",
+    Kind.TABLE: "TableRBM",
+    Kind.CARDINALITY: "CardinalityRBM",
+    Kind.SPIKE_SLAB: "SpikeSlabRBM",
+    Kind.DBM: "DeepBoltzmannMachine",
+}
 _RENAMED = {
     "n_components": "--hidden",
+    "hidden": "--hidden-kind",
     "n_iter": "--epochs",
     "n_groups": "--groups",
     "n_chains": "--chains",
@@ -27,6 +36,7 @@ _RENAMED = {
 Whole = int | None
 Real = float | None
 Word = str | None
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
 def _flag(metavar: str, help: str, *names: str) -> Any:
@@ -41,8 +51,16 @@ def _count(argument: str, help: str) -> Any:
 class ModelFlags:
     """Fields are named as the estimators' arguments. None leaves the estimator's default."""
 
-    n_components: Annotated[Whole, _count("n_components", "Hidden units (256).")] = None
-    k: Annotated[Whole, _flag("N", "The most hidden units that may be on at once.", "--k")] = None
+    n_components: Annotated[
+        Word, _count("n_components", "Hidden units. For dbm, each layer's, as in 500,1000.")
+    ] = None
+    hidden: Annotated[
+        Word, _flag("KIND", "bernoulli, gaussian, relu or drelu (rbm, table).", _RENAMED["hidden"])
+    ] = None
+    first: Annotated[Word, _flag("KIND", "The lowest layer: bernoulli or spike_slab (dbm).")] = None
+    k: Annotated[
+        Word, _flag("N", "The most hidden units on at once. For dbm, one or each layer's.", "--k")
+    ] = None
     min_count: Annotated[Whole, _flag("N", "The fewest that may be on (cardinality).")] = None
     n_groups: Annotated[Whole, _count("n_groups", "Groups, each with a limit (cardinality).")] = (
         None
@@ -55,17 +73,23 @@ class ModelFlags:
     features: Annotated[Word, _flag("NAME", "spike, slab or both (spike-slab).")] = None
     visible: Annotated[
         list[str] | None,
-        _flag("[COLUMN=]KIND", "bernoulli, gaussian or categorical, for one column or for all."),
+        _flag("[COLUMN=]KIND", "bernoulli, gaussian, categorical or binned, for one or for all."),
     ] = None
     n_iter: Annotated[Whole, _count("n_iter", "Passes over the data.")] = None
     learning_rate: Annotated[Real, _flag("X", "The step size.")] = None
     batch_size: Annotated[Whole, _flag("N", "Rows in an update (100).")] = None
-    algorithm: Annotated[Word, _flag("NAME", "pcd, cd, or pt for parallel tempering.")] = None
+    algorithm: Annotated[
+        Word, _flag("NAME", "auto, pcd, cd, pt (parallel tempering) or ptt (trajectory tempering).")
+    ] = None
     gibbs_steps: Annotated[Whole, _flag("N", "Sweeps of the chains in an update.")] = None
     n_chains: Annotated[Whole, _count("n_chains", "Persistent chains (100).")] = None
     n_temperatures: Annotated[Whole, _count("n_temperatures", "Rungs for pt (10).")] = None
     optimizer: Annotated[Word, _flag("NAME", "adam or sgd.")] = None
     weight_decay: Annotated[Real, _flag("X", "The weight of the L2 penalty.")] = None
+    l1: Annotated[Real, _flag("X", "The weight of the L1 penalty.", "--l1")] = None
+    l1_squared: Annotated[
+        Real, _flag("X", "The weight of each unit's squared L1 norm.", "--l1-squared")
+    ] = None
     sparsity: Annotated[Real, _flag("X", "The target for each unit's mean activity.")] = None
     sparsity_weight: Annotated[Real, _flag("X", "The weight of that penalty (1).")] = None
     early_stopping: Annotated[
@@ -77,8 +101,8 @@ class ModelFlags:
         """The unfitted model. `visible` waits for `visible_for`, which needs the columns."""
         given = {name: value for name, value in vars(self).items() if value is not None}
         for name in given:
-            takers = [other for other in Kind if name in _class_of(other)().get_params()]
-            if kind not in takers:
+            if name not in _class_of(kind)().get_params():
+                takers = [other for other in Kind if name in _class_of(other)().get_params()]
                 raise ValueError(
                     f"{FLAG_OF[name]} does not apply to --model {kind}. It needs --model "
                     f"{' or '.join(takers)}."
@@ -86,12 +110,14 @@ class ModelFlags:
         for name, need, is_met in (
             ("patience", "--early-stopping", self.early_stopping),
             ("n_temperatures", "--algorithm pt", self.algorithm == "pt"),
-            ("n_chains", "--algorithm pcd or pt", self.algorithm != "cd"),
-            ("sparsity_weight", "--sparsity", self.sparsity or kind != Kind.RBM),
+            ("n_chains", "an --algorithm other than cd", self.algorithm != "cd"),
+            ("sparsity_weight", "--sparsity", self.sparsity or kind not in (Kind.RBM, Kind.TABLE)),
         ):
             if name in given and not is_met:
                 raise ValueError(f"{FLAG_OF[name]} applies only with {need}.")
         given.pop("visible", None)
+        for name in given.keys() & {"n_components", "k"}:
+            given[name] = _sizes(FLAG_OF[name], given[name], kind)
         return _class_of(kind)(**given, **arguments)
 
     def visible_for(self, data: Any) -> str | dict[Any, str]:
@@ -136,6 +162,16 @@ class PatchFlags:
     def refuse_all(self) -> None:
         for name in self.given():
             raise ValueError(f"{FLAG_OF[name]} applies only to a folder of PNG or JPEG images.")
+
+
+def _sizes(flag: str, text: str, kind: Kind) -> int | tuple[int, ...]:
+    try:
+        first, *rest = map(int, text.split(","))
+    except ValueError:
+        raise ValueError(f"{flag} must be a whole number, not {text!r}.") from None
+    if rest and kind != Kind.DBM:
+        raise ValueError(f"{flag} {text} gives several layers, which need --model dbm.")
+    return (first, *rest) if rest else first
 
 
 def _class_of(kind: Kind) -> Any:

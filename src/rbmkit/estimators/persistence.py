@@ -6,11 +6,12 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
 import rbmkit
+from rbmkit.estimators.arguments import torch_device
+from rbmkit.estimators.introspection import is_fitted
 from rbmkit.estimators.plain_torch import plain_torch
+from rbmkit.estimators.summary import summarise
 from rbmkit.storage import format1, model_file
 
 _GENERATORS = (np.random.RandomState, np.random.Generator, torch.Generator)
@@ -27,7 +28,7 @@ class Savable:
         A file already at ``path`` is replaced only once the new one is complete. Arguments that
         are functions or random generators are saved as ``None``.
         """
-        model_file.write(path, to_state(self))
+        model_file.write(path, to_state(self), summarise(self))
 
     def _fitted_state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -43,11 +44,9 @@ def load(path: str | os.PathLike[str], *, device: str | torch.device = "cpu") ->
     ``device`` is where the model will live, whatever device it was trained on.
     """
     try:
-        torch.empty(0, device=device)
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise ValueError(
-            f'Cannot load {path} onto {str(device)!r}: torch has no such device here. Try "cpu".'
-        ) from error
+        torch_device(device)
+    except ValueError as error:
+        raise ValueError(f"Cannot load {path}: there is no such device to use. {error}") from error
     state = model_file.read(path)
     try:
         state = format1.upgraded(state)
@@ -76,11 +75,7 @@ def to_state(estimator: Any) -> dict[str, Any]:
     state = {"class": name, "arguments": arguments, "fitted": None}
     if output := getattr(estimator, "_sklearn_output_config", {}).get("transform"):
         state["output"] = output
-    try:
-        check_is_fitted(estimator)
-    except NotFittedError:
-        return state
-    return state | {"fitted": estimator._fitted_state()}
+    return state | {"fitted": estimator._fitted_state()} if is_fitted(estimator) else state
 
 
 def from_state(state: dict[str, Any]) -> Any:

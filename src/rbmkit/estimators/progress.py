@@ -51,6 +51,7 @@ def _display(title: str) -> Iterator[Callable[[float, str], None]]:
 
         def write_line(done: float, detail: str) -> None:
             nonlocal lines_written
+            lines_written = min(lines_written, int(done * _LINES_IN_A_LOG))  # It may start again.
             if int(done * _LINES_IN_A_LOG) > lines_written:
                 lines_written = int(done * _LINES_IN_A_LOG)
                 with suppress(OSError):  # A log that nobody reads any more must not end the run.

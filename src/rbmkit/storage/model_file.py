@@ -1,9 +1,9 @@
 """A tree of dicts, lists, scalars and arrays in one safetensors file; see docs/file-format.md."""
 
-import hashlib
 import json
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,18 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
 from rbmkit.storage.atomic import replacing
+from rbmkit.storage.header import FORMAT_VERSION as FORMAT_VERSION
+from rbmkit.storage.header import METADATA_KEY, Contents, canonical, checksum
 
-FORMAT_VERSION = 2
-_METADATA_KEY = "rbmkit"
 
-
-def write(path: str | os.PathLike[str], state: Any) -> None:
+def write(path: str | os.PathLike[str], state: Any, summary: Any = None) -> None:
     """Replace ``path`` with a file that holds ``state``. Equal states give equal bytes."""
     tensors: dict[str, Tensor] = {}
     document = {"format": FORMAT_VERSION, "state": _pack(state, "", tensors)}
-    document["checksum"] = _checksum(document, tensors)
-    content = safetensors.torch.save(tensors, {_METADATA_KEY: _canonical(document)})
+    if summary is not None:
+        document["summary"] = summary
+    document["checksum"] = checksum(document, _contents(tensors))
+    content = safetensors.torch.save(tensors, {METADATA_KEY: canonical(document)})
     with replacing(path) as temporary:
         temporary.write_bytes(content)
 
@@ -35,12 +36,12 @@ def read(path: str | os.PathLike[str]) -> Any:
         start = file.read(4096)
     try:
         with safe_open(os.fspath(path), framework="pt") as source:
-            text = (source.metadata() or {}).get(_METADATA_KEY)
+            text = (source.metadata() or {}).get(METADATA_KEY)
             # Clones outlive the file, which a checkpoint may soon replace.
             names = source.keys() if text is not None else []
             tensors = {name: source.get_tensor(name).clone() for name in names}
     except (SafetensorError, RuntimeError, ValueError, TypeError) as error:
-        is_ours = f'"{_METADATA_KEY}":'.encode() in start
+        is_ours = f'"{METADATA_KEY}":'.encode() in start
         raise (_damaged(path) if is_ours else _foreign(path)) from error
     if text is None:
         raise _foreign(path)
@@ -49,7 +50,7 @@ def read(path: str | os.PathLike[str]) -> Any:
         version = document["format"]
         is_newer = version > FORMAT_VERSION
         if not is_newer:
-            if version < 1 or document.pop("checksum") != _checksum(document, tensors):
+            if version < 1 or document.pop("checksum") != checksum(document, _contents(tensors)):
                 raise ValueError("The checksum does not match.")
             return _unpack(document["state"], tensors)
     except (ValueError, TypeError, KeyError, RecursionError) as error:
@@ -73,18 +74,10 @@ def _foreign(path: str | os.PathLike[str]) -> ValueError:
     )
 
 
-def _canonical(value: Any) -> str:
-    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False)
-
-
-def _checksum(document: dict[str, Any], tensors: dict[str, Tensor]) -> str:
-    digest = hashlib.sha256(_canonical(document).encode())
+def _contents(tensors: dict[str, Tensor]) -> Iterator[Contents]:
     for name, tensor in sorted(tensors.items()):
-        dtype = str(tensor.dtype).removeprefix("torch.")
-        digest.update(_canonical([name, dtype, list(tensor.shape)]).encode())
-        if tensor.numel():
-            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()
+        content = tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b""
+        yield name, str(tensor.dtype).removeprefix("torch."), tensor.shape, content
 
 
 def _pack(node: Any, place: str, tensors: dict[str, Tensor]) -> Any:
