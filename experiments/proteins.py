@@ -1,17 +1,173 @@
-"""New WW domains: the commands and the table of docs/guides/proteins.md."""
+"""Contacts, samples and mutations of the Kunitz family: the figures of docs/results-proteins.md.
 
-from experiments.common import Results, parser
-from experiments.synthesis import fit_and_sample, judge
-from rbmkit import read, sequence_weights
+``--decay`` runs the validation behind the default weight decay instead, and ``--figure`` draws the
+guide's logos and contact map.
+"""
+
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.io import loadmat
+
+from experiments.common import FIGURES, WORK, Results, parser
+from experiments.guides import GUIDES, follow
+from experiments.synthesis import statistics
+from rbmkit import RBM, load, read, sequence_weights
+from rbmkit.analysis.copying import nearest
+from rbmkit.analysis.couplings import between_columns, contact_scores, ranked_pairs
+from rbmkit.analysis.mutations import GAP
+from rbmkit.plot import weight_logos
+
+ALPHABET = "-ACDEFGHIKLMNPQRSTVWY"
+_N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 350, 0.5, 0.9
+_DECAYS = {"WW": [0.0013, 0.0027, 0.0055], "Kunitz": [0.0019, 0.004]}
+
+
+def family(data: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
+    alignment = read(data / "proteins" / f"{name}_domain_MSA.fasta")
+    return alignment, sequence_weights(alignment)
+
+
+def one_hot(alignment: pd.DataFrame) -> np.ndarray:
+    letters = np.array(list(ALPHABET))
+    return (alignment.to_numpy(str)[..., None] == letters).reshape(len(alignment), -1)
+
+
+def owner(n_sites: int) -> np.ndarray:
+    return np.repeat(np.arange(n_sites), len(ALPHABET))
+
+
+def precisions(scores: np.ndarray, data: Path) -> dict[str, float]:
+    """The share of true contacts among the best L and 2L pairs, at least 5 sites apart."""
+    touches, n = loadmat(data / "proteins" / "Kunitz_contacts.mat")["cm"] > 0, len(scores)
+    pairs = ranked_pairs(scores, range(n))
+    is_true = (touches | touches.T)[pairs["first"].astype(int), pairs["second"].astype(int)]
+    return {"precision_L": is_true[:n].mean(), "precision_2L": is_true[: 2 * n].mean()}
+
+
+def mean_field(alignment: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
+    """Mean-field DCA: J is minus the inverse covariance, scored as ``contacts`` scores ours."""
+    units, sites, q = (
+        one_hot(alignment).astype(np.float32),
+        owner(alignment.shape[1]),
+        len(ALPHABET),
+    )
+    pairs = (1 - _PSEUDO_COUNT) * (units.T * weights / weights.sum()) @ units
+    singles = pairs.diagonal() + _PSEUDO_COUNT / q
+    pairs = np.where(sites[:, None] == sites, np.diag(singles), pairs + _PSEUDO_COUNT / q**2)
+    is_letter = np.tile(np.array(list(ALPHABET)) != GAP, alignment.shape[1])
+    block, J = np.ix_(is_letter, is_letter), np.zeros_like(pairs)
+    J[block] = -np.linalg.inv((pairs - np.outer(singles, singles))[block])
+    return contact_scores(between_columns(J, sites), sites, is_letter)
+
+
+def likeness(
+    samples: pd.DataFrame, alignment: pd.DataFrame, weights: np.ndarray
+) -> dict[str, float]:
+    sites, natural, drawn = owner(alignment.shape[1]), one_hot(alignment), one_hot(samples)
+    real, found = statistics(natural, sites, weights), statistics(drawn, sites)
+    queries, costs = drawn[:_N_QUERIES].astype(float), np.full(len(sites), 0.5)
+    distances = nearest(queries, natural.astype(float), np.full(_N_QUERIES, -1), costs)
+    return {
+        "site_r": np.corrcoef(real[0], found[0])[0, 1],
+        "pair_r": np.corrcoef(real[1], found[1])[0, 1],
+        "pair_slope": real[1] @ found[1] / (real[1] @ real[1]),
+        "nearest_median": np.median(distances),
+        "nearest_least": distances.min(),
+    }
+
+
+def cysteines(model: RBM, alignment: pd.DataFrame, weights: np.ndarray) -> dict[str, float]:
+    """Every loss of a conserved cysteine, in ten natural sequences that have them all."""
+    is_cysteine = alignment == "C"
+    conserved = alignment.columns[np.average(is_cysteine, 0, weights) > _CONSERVED]
+    wild = alignment[is_cysteine[conserved].all(axis=1)].dropna().sample(10, random_state=0)
+    losses = (
+        pd.concat(
+            model.mutation_effects(sequence).loc[conserved].drop(columns="C")
+            for _, sequence in wild.iterrows()
+        )
+        .stack()
+        .dropna()
+    )
+    return {
+        "cysteines": len(conserved),
+        "losses": len(losses),
+        "losses_below": np.mean(losses < 0),
+        "mildest_loss": losses.max(),
+    }
+
+
+def _rounded(found: dict[str, Any]) -> dict[str, float]:
+    return {name: round(float(value), 4) for name, value in found.items()}
+
+
+def defaults(data: Path, seed: int) -> dict[str, float]:
+    alignment, weights = family(data, "Kunitz")
+    start = time.process_time()
+    model = RBM(random_state=seed).fit(alignment, sample_weight=weights)
+    fitted = time.process_time()
+    samples = model.sample(_N_SAMPLES)
+    seconds = {"fit_seconds": fitted - start, "sample_seconds": time.process_time() - fitted}
+    return _rounded(
+        precisions(model.contacts(alignment, sample_weight=weights), data)
+        | likeness(samples, alignment, weights)
+        | cysteines(model, alignment, weights)
+        | seconds
+        | {"weight_decay": model.weight_decay_}
+    )
+
+
+def references(data: Path, name: str) -> dict[str, float]:
+    """Redrawn data shows the noise of the samples' number, and independent sites the floor."""
+    alignment, weights = family(data, "Kunitz")
+    if name == "mean-field DCA":
+        return _rounded(precisions(mean_field(alignment, weights), data))
+    shape = _N_SAMPLES, alignment.shape[1] if name == "independent sites" else 1
+    picks = np.random.default_rng(0).choice(len(alignment), shape, p=weights / weights.sum())
+    rows = np.take_along_axis(alignment.to_numpy(str), picks, 0)
+    return _rounded(likeness(pd.DataFrame(rows), alignment, weights))
+
+
+def validation(data: Path, name: str, decay: float) -> dict[str, float]:
+    """Held-out sequences follow the weights, and have no neighbour of 80% among the others."""
+    alignment, weights = family(data, name)
+    codes, generator = alignment.to_numpy(str), np.random.default_rng(0)
+    held_out = generator.choice(len(codes), _N_HELD_OUT, replace=False, p=weights / weights.sum())
+    train = alignment[~np.any([(codes == codes[at]).mean(1) >= 0.8 for at in held_out], 0)]
+    model = RBM(weight_decay=decay, algorithm="pcd", random_state=0)
+    model.fit(train, sample_weight=sequence_weights(train))
+    return _rounded({"pseudo_likelihood": model.pseudo_likelihood(alignment.iloc[held_out]).mean()})
+
+
+def figure(data: Path) -> None:
+    folder = WORK / "proteins"
+    if not (folder / "motifs.rbm").exists():
+        follow(GUIDES / "proteins.md", data, folder)
+    weight_logos(load(folder / "motifs.rbm"), n=4).savefig(FIGURES / "proteins.png", dpi=90)
 
 
 def main() -> None:
-    data = parser(__doc__).parse_args().data
-    model, samples = fit_and_sample("proteins", data, "designs.fasta")
-    alignment = read(data / "proteins" / "WW_domain_MSA.fasta")
-    weights = sequence_weights(alignment)
-    Results("proteins").once("alignment", lambda: {"effective_sequences": round(weights.sum())})
-    judge("proteins", model, alignment, samples, weights)
+    arguments = parser(__doc__)
+    arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    arguments.add_argument("--decay", action="store_true")
+    arguments.add_argument("--figure", action="store_true")
+    given, results = arguments.parse_args(), Results("proteins")
+    if given.figure:
+        figure(given.data)
+    elif given.decay:
+        for name, decays in _DECAYS.items():
+            for decay in decays:
+                results.once(f"{name} decay {decay}", partial(validation, given.data, name, decay))
+    else:
+        for name in ("mean-field DCA", "redrawn data", "independent sites"):
+            results.once(f"Kunitz {name}", partial(references, given.data, name))
+        for seed in given.seeds:
+            results.once(f"Kunitz RBM seed {seed}", partial(defaults, given.data, seed))
 
 
 if __name__ == "__main__":

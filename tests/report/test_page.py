@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit import RBM, CardinalityRBM, ConvSpikeSlabRBM, SpikeSlabRBM, sequence_weights
 from rbmkit.analysis import detection
 from rbmkit.exceptions import MixingWarning
 from rbmkit.plot import evidence
@@ -102,6 +102,14 @@ class TestContents:
         table = pd.DataFrame(np.array(list("ACG"))[(3 * uniform(6, 15)).astype(int)])
         _, found = report(RBM(2, **QUICK).fit(table), table, tmp_path)
         assert set(map("".join, table.to_numpy())) <= set(found.texts)
+
+    def test_an_alignment_gets_contacts_and_is_thinned_as_in_training(self, tmp_path):
+        distinct = np.array(list("ACG"))[(3 * uniform(100, 10)).astype(int)]
+        table = pd.DataFrame(np.vstack([distinct, np.full((200, 10), "A")])).add_prefix("s")
+        model = RBM(2, hidden="drelu", **QUICK).fit(table, sample_weight=sequence_weights(table))
+        shown, found = report(model, table, tmp_path)
+        assert not any("distribution is off" in warning for warning in shown)
+        assert sum(" with s" in text for text in found.texts) >= 12
 
     def test_wide_documents_are_shown_as_words_on_a_small_page(self, tmp_path):
         bag = np.eye(6, 3000, dtype=np.uint8)

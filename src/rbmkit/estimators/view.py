@@ -10,6 +10,8 @@ from rbmkit.data.table import Table, as_table
 from rbmkit.estimators.attributes import in_column_order, standardised_weights
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.convolutional import ConvSpikeSlabRBM
+from rbmkit.estimators.sequences import site_labels
+from rbmkit.machine.layers.gated import Gated
 from rbmkit.sampling.temperatures import TemperedMachine
 
 
@@ -17,7 +19,8 @@ class ModelView:
     """Everything is in the order of the user's columns.
 
     ``unit_column`` has the column of each of ``visible_names_``. ``image_shape`` is a
-    convolutional model's. ``warnings`` are those of training.
+    convolutional model's. ``warnings`` are those of training. ``has_gates`` says that each hidden
+    unit is on or off.
     """
 
     def __init__(self, model: BaseRBM) -> None:
@@ -26,6 +29,12 @@ class ModelView:
         self.has_names = fitted.encoding.names is not None
         self.has_grey_levels = fitted.encoding.has_grey_levels
         self.has_row_weights = fitted.mean_weight != 1
+        self.labels = site_labels(fitted)
+        self.has_letters = all(
+            own and all(isinstance(label, str) and len(label) == 1 for label in own)
+            for own in self.labels
+        )
+        self.has_gates = all(isinstance(own, Gated) for own in fitted.machine.hidden.values())
         self.readings = fitted.encoding.describe()
         self.unit_column: Array = np.sort(fitted.encoding.unit_column)
         self.n_hidden, self.work_per_row = fitted.machine.n_hidden, fitted.machine.work_per_row

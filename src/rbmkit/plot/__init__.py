@@ -4,6 +4,7 @@ Each returns a Matplotlib ``Figure`` that pyplot knows nothing of: call its ``sa
 """
 
 from rbmkit.plot.figures import (
+    contact_map,
     filters,
     learning_curves,
     likelihood,
@@ -12,10 +13,12 @@ from rbmkit.plot.figures import (
     samples,
     sparsity,
     top_features,
+    weight_logos,
 )
 from rbmkit.plot.pictures import images
 
 __all__ = [
+    "contact_map",
     "filters",
     "images",
     "learning_curves",
@@ -25,4 +28,5 @@ __all__ = [
     "samples",
     "sparsity",
     "top_features",
+    "weight_logos",
 ]

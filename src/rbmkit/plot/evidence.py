@@ -1,5 +1,6 @@
 """Everything that is measured of a model on some rows, each thing once and at a bounded cost."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from rbmkit.analysis.aligned import MOST_CELLS, Aligned, align, random_rows
 from rbmkit.analysis.comparison import Comparison, compare_aligned
 from rbmkit.analysis.copying import Copying, copying
 from rbmkit.data.cells import Array
+from rbmkit.data.weights import sequence_weights
 from rbmkit.estimators.arguments import seed_from
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.view import ModelView
@@ -20,7 +22,7 @@ from rbmkit.plot.measures import Paired
 _MOST_ROWS, _MOST_SAMPLES, _MOST_GAPPY_ROWS, _FEWEST_ROWS = 5000, 2000, 1000, 64
 # Multiply-adds of one upward pass over all the rows in hand.
 _ROW_WORK, _SAMPLE_WORK, _GAPPY_WORK = 2e10, 1e8, 1e7
-_LONG_ROW = 24
+_LONG_ROW, _SHORT_SEQUENCE = 24, 8
 
 
 def viewed(model: Any) -> ModelView:
@@ -79,7 +81,29 @@ class Evidence:
         kinds, labels = self.view.kinds, self.tables.labels.values()
         has_words = any(len(str(label)) > 1 for own in labels for label in own)
         is_discrete = set(kinds) <= {"bernoulli", "categorical"}
-        return len(kinds) <= _LONG_ROW or has_words or not is_discrete
+        return not self.is_alignment and (len(kinds) <= _LONG_ROW or has_words or not is_discrete)
+
+    @property
+    def is_alignment(self) -> bool:
+        view = self.view
+        letters = {label for own in view.labels for label in own}
+        is_spelt = view.has_letters and all(own.isalpha() or own in "-.*" for own in letters)
+        return is_spelt and len(view.kinds) >= _SHORT_SEQUENCE and "categorical" in view.kinds
+
+    @cached_property
+    def reweighted(self) -> Aligned:
+        """If an alignment was fitted with weights, a part of it that follows the usual ones."""
+        tables = self.tables
+        if not (self.is_alignment and self.view.has_row_weights):
+            return tables
+        is_kept = self._generator().random(len(tables.real)) < sequence_weights(tables.real)
+        is_kept[0] |= not is_kept.any()
+        return replace(tables, real=tables.real[is_kept], real_places=tables.real_places[is_kept])
+
+    @cached_property
+    def contacts(self) -> Array:
+        rows = self.table.take(np.sort(self.reweighted.real_places[:_MOST_ROWS]))
+        return np.asarray(self.model.contacts(rows))
 
     @cached_property
     def copying(self) -> Copying:
@@ -87,7 +111,7 @@ class Evidence:
 
     @cached_property
     def comparison(self) -> Comparison:
-        return compare_aligned(self.tables, self.copying, self._generator())
+        return compare_aligned(self.reweighted, self.copying, self._generator())
 
     @cached_property
     def activity(self) -> Array:
@@ -96,7 +120,7 @@ class Evidence:
 
     @cached_property
     def _units(self) -> tuple[Tensor, Tensor, Array]:
-        tables, n_rows = self.tables, self._affordable(_ROW_WORK, _MOST_ROWS)
+        tables, n_rows = self.reweighted, self._affordable(_ROW_WORK, _MOST_ROWS)
         (data, column), (samples, _) = (
             measures.as_units(own[:n_rows], tables.labels)
             for own in (tables.real, tables.synthetic)

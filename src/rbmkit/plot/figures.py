@@ -5,7 +5,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from rbmkit.estimators.arguments import whole
-from rbmkit.plot import charts, likeness, weights
+from rbmkit.plot import charts, likeness, sequences, weights
 from rbmkit.plot.evidence import Evidence, viewed
 from rbmkit.plot.pictures import Shape
 from rbmkit.plot.style import arrange
@@ -29,6 +29,25 @@ def top_features(model: Any, *, n: int = 12, n_top: int = 8) -> Figure:
     """The ``n_top`` largest weights, of either sign, of the ``n`` strongest hidden units."""
     units = weights.top_units(viewed(model), whole("n", n), whole("n_top", n_top))
     return arrange([weights.unit_panel(unit) for unit in units])
+
+
+def weight_logos(model: Any, *, n: int = 6) -> Figure:
+    """The weights of the ``n`` strongest hidden units of an alignment's model, as sequence logos.
+
+    A letter's height is its weight, less the site's mean: those above the line raise the unit's
+    input. A grey bar is a gap. Of over 80 sites, each logo shows the 80 of most weight. It needs
+    ``logomaker``.
+    """
+    return arrange(sequences.logo_panels(viewed(model), whole("n", n)), n_columns=1)
+
+
+def contact_map(model: Any, X: Any, *, sample_weight: Any = None) -> Figure:
+    """``model.contacts(X)`` above the diagonal, and below it the best L pairs of the L sites.
+
+    Those pairs are at least 5 sites apart.
+    """
+    scores = viewed(model).model.contacts(X, sample_weight=sample_weight)
+    return arrange([sequences.contact_panel(scores)])
 
 
 def sparsity(model: Any, X: Any) -> Figure:

@@ -28,8 +28,8 @@ def literal(text: object, most: int = 40) -> str:
     return shown.replace("$", r"\$")
 
 
-def arrange(panels: Sequence[Panel], *, titled: bool = True) -> Figure:
-    n_columns = min(len(panels), 4 if len(panels) > 6 or len(panels) == 4 else 3)
+def arrange(panels: Sequence[Panel], *, titled: bool = True, n_columns: int = 0) -> Figure:
+    n_columns = n_columns or min(len(panels), 4 if len(panels) > 6 or len(panels) == 4 else 3)
     n_rows = math.ceil(len(panels) / n_columns)
     width, height = panels[0].inches
     figure = Figure(figsize=(width * n_columns, height * n_rows), layout="constrained")

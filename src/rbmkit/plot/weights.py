@@ -60,9 +60,13 @@ def top_units(view: ModelView, n: int, n_top: int) -> list[Unit]:
     if view.image_shape is not None:
         raise ValueError("Shared filters have no named columns. Plot filters instead.")
     names, weights, units = view.model.visible_names_, view.dense_weights, []
+    is_bin = (np.array(view.kinds) == "binned")[view.unit_column]
     for number in strongest(weights, n).tolist():
         own = weights[number]
-        top = np.argsort(-np.abs(own), kind="stable")[:n_top]
+        top = np.argsort(-np.abs(own), kind="stable")
+        # Neighbouring bins have like weights, so the largest speaks for its column.
+        is_first = np.isin(np.arange(len(top)), np.unique(view.unit_column[top], True)[1])
+        top = top[is_first | ~is_bin[top]][:n_top]
         top = top[np.argsort(-own[top], kind="stable")]
         units.append(Unit(number, [names[at] for at in top], own[top].tolist()))
     return units

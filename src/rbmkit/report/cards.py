@@ -89,7 +89,7 @@ def cards(evidence: Evidence) -> list[Card]:
     most = _MOST_CARDS if evidence.is_table else min(is_off.sum(), _MOST_CARDS_OF_LONG_ROWS)
     places = np.sort(worst_first[:most])
     rows = zip(places.tolist(), columns.iloc[places].itertuples(), strict=True)
-    return [_card(own, distribution(evidence.tables, at)) for at, own in rows]
+    return [_card(own, distribution(evidence.reweighted, at)) for at, own in rows]
 
 
 def worst_pairs(evidence: Evidence) -> list[Line]:

@@ -7,11 +7,14 @@ import numpy as np
 import torch
 
 from rbmkit.analysis.comparison import copying_faults, percent
+from rbmkit.analysis.couplings import ranked_pairs
 from rbmkit.data.cells import Array
 from rbmkit.plot.evidence import Evidence
 from rbmkit.training.health import dead_units
 
 Facts = dict[str, str]
+
+_N_CONTACTS = 12
 
 
 def _mean_and_error(values: Array) -> tuple[float, float]:
@@ -44,7 +47,8 @@ def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
         on = evidence.activity.sum(1).mean()
         return [
             *tiles,
-            (f"{on:,.1f}", f"units on in a row, of {evidence.view.n_hidden:,}"),
+            *[(f"{on:,.1f}", f"units on in a row, of {evidence.view.n_hidden:,}")]
+            * evidence.view.has_gates,
             (_figure(evidence.correlations.correlation(), ".2f"), "r of pair correlations"),
         ]
     found = evidence.comparison
@@ -92,6 +96,11 @@ def copying(evidence: Evidence) -> Facts:
         "Samples that repeat a row": percent(found.repeats[1]),
         "Rows searched": f"{found.n_searched:,} of {evidence.table.n_rows:,}",
     }
+
+
+def contacts(scores: Array, names: list[str]) -> Facts:
+    best = ranked_pairs(scores, names)[:_N_CONTACTS]
+    return {f"{own.first} with {own.second}": f"{own.score:.3g}" for own in best.itertuples()}
 
 
 def summary(evidence: Evidence) -> str:

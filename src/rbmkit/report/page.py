@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import jinja2
 
 from rbmkit import __version__
+from rbmkit.analysis.couplings import has_couplings
 from rbmkit.exceptions import RBMWarning
-from rbmkit.plot import charts, likeness, weights
+from rbmkit.plot import charts, likeness, sequences, weights
 from rbmkit.plot.evidence import Evidence
 from rbmkit.plot.pictures import Shape
 from rbmkit.plot.style import Panel, arrange
@@ -20,7 +21,7 @@ from rbmkit.report import cards, findings
 from rbmkit.report.examples import examples, shortened
 from rbmkit.storage.atomic import replacing
 
-_DOTS_PER_INCH = 150
+_DOTS_PER_INCH, _N_LOGOS = 150, 6
 _N_FILTERS, _N_UNITS, _N_TOP, _MOST_READINGS = 64, 8, 6, 200
 
 
@@ -49,32 +50,48 @@ def _template() -> jinja2.Template:
     return environment.from_string(files(__package__).joinpath("page.html").read_text("utf-8"))
 
 
+def _contacts(evidence: Evidence) -> tuple[list[Panel], findings.Facts]:
+    """An alignment's contact map and best pairs, if its model has them."""
+    if not evidence.is_alignment or not has_couplings(evidence.model.machine_):
+        return [], {}
+    scores = evidence.contacts
+    return [sequences.contact_panel(scores)], findings.contacts(scores, evidence.tables.names)
+
+
 def _contents(evidence: Evidence, shape: Shape | None) -> dict[str, Any]:
     view, are_pictures = evidence.view, shape is not None
     is_table = not are_pictures and evidence.is_table
+    has_logos = evidence.is_alignment and sequences.can_draw_logos()
+    contact_map, best_contacts = _contacts(evidence)
     panels = {
+        "contacts": contact_map,
+        "logos": sequences.logo_panels(view, _N_LOGOS) if has_logos else [],
         "samples": [] if is_table else likeness.sample_panels(evidence, shape),
         "pairs": cards.pair_panels(evidence) if is_table else charts.moment_panels(evidence),
         "copying": [charts.neighbour_panel(evidence)],
         "likelihood": [charts.likelihood_panel(evidence)],
         "learning": charts.learning_panels(evidence.model.history_),
         "filters": weights.filter_panels(view, shape, _N_FILTERS) if shape else [],
-        "sparsity": charts.sparsity_panels(evidence),
+        "sparsity": charts.sparsity_panels(evidence) if view.has_gates else [],
     }
     return {
         "summary": findings.summary(evidence),
         "headlines": findings.headlines(evidence, are_pictures),
         "facts": {
             "likelihood": findings.likelihood(evidence),
-            "sparsity": findings.sparsity(evidence),
+            "sparsity": findings.sparsity(evidence) if view.has_gates else {},
+            "contacts": best_contacts,
             "copying": findings.copying(evidence),
         },
         "pictures": {section: _rendered(own) for section, own in panels.items()},
         "is_table": is_table,
+        "are_pictures": are_pictures,
         "n_columns": len(view.kinds),
         "cards": [] if shape else cards.cards(evidence),
         "pairs": cards.worst_pairs(evidence) if is_table else [],
-        "units": [] if shape else weights.top_units(view, _N_UNITS, _N_TOP),
+        "logo_note": sequences.NEEDS_LOGOMAKER * (evidence.is_alignment and not has_logos),
+        "are_reweighted": evidence.reweighted is not evidence.tables,
+        "units": [] if shape or has_logos else weights.top_units(view, _N_UNITS, _N_TOP),
         "examples": [] if shape else examples(evidence),
         "are_means": view.has_grey_levels,
         "are_weighted": view.has_row_weights,
