@@ -5,7 +5,7 @@ guide's logos and contact map.
 """
 
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ _N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 35
 _DECAYS = {"WW": [0.0013, 0.0027, 0.0055], "Kunitz": [0.0019, 0.004]}
 
 
+@cache
 def family(data: Path, name: str) -> tuple[pd.DataFrame, np.ndarray]:
     alignment = read(data / "proteins" / f"{name}_domain_MSA.fasta")
     return alignment, sequence_weights(alignment)
@@ -106,20 +107,27 @@ def _rounded(found: dict[str, Any]) -> dict[str, float]:
     return {name: round(float(value), 4) for name, value in found.items()}
 
 
-def defaults(data: Path, seed: int) -> dict[str, float]:
+def _fitted(alignment: pd.DataFrame, weights: np.ndarray, seed: int) -> RBM:
+    path = WORK / f"kunitz-{seed}.rbm"
+    if not path.exists():
+        WORK.mkdir(exist_ok=True)
+        RBM(random_state=seed).fit(alignment, sample_weight=weights).save(path)
+    return load(path)
+
+
+def structure(data: Path, seed: int) -> dict[str, float]:
     alignment, weights = family(data, "Kunitz")
     start = time.process_time()
-    model = RBM(random_state=seed).fit(alignment, sample_weight=weights)
-    fitted = time.process_time()
-    samples = model.sample(_N_SAMPLES)
-    seconds = {"fit_seconds": fitted - start, "sample_seconds": time.process_time() - fitted}
-    return _rounded(
-        precisions(model.contacts(alignment, sample_weight=weights), data)
-        | likeness(samples, alignment, weights)
-        | cysteines(model, alignment, weights)
-        | seconds
-        | {"weight_decay": model.weight_decay_}
-    )
+    model = _fitted(alignment, weights, seed)
+    fit = {"fit_seconds": time.process_time() - start, "weight_decay": model.weight_decay_}
+    scores = model.contacts(alignment, sample_weight=weights)
+    return _rounded(precisions(scores, data) | cysteines(model, alignment, weights) | fit)
+
+
+def sampled(data: Path, seed: int, n_steps: int | str) -> dict[str, float]:
+    alignment, weights = family(data, "Kunitz")
+    samples = _fitted(alignment, weights, seed).sample(_N_SAMPLES, n_steps=n_steps)
+    return _rounded(likeness(samples, alignment, weights))
 
 
 def references(data: Path, name: str) -> dict[str, float]:
@@ -154,9 +162,11 @@ def figure(data: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
+    arguments.add_argument("--steps", type=int, help="a fixed burn-in for the samples")
     arguments.add_argument("--decay", action="store_true")
     arguments.add_argument("--figure", action="store_true")
     given, results = arguments.parse_args(), Results("proteins")
+    given.steps = given.steps or "auto"
     if given.figure:
         figure(given.data)
     elif given.decay:
@@ -167,7 +177,10 @@ def main() -> None:
         for name in ("mean-field DCA", "redrawn data", "independent sites"):
             results.once(f"Kunitz {name}", partial(references, given.data, name))
         for seed in given.seeds:
-            results.once(f"Kunitz RBM seed {seed}", partial(defaults, given.data, seed))
+            results.once(f"Kunitz RBM seed {seed}", partial(structure, given.data, seed))
+        for seed in given.seeds:
+            run = partial(sampled, given.data, seed, given.steps)
+            results.once(f"Kunitz samples seed {seed} steps {given.steps}", run)
 
 
 if __name__ == "__main__":
