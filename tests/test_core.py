@@ -73,6 +73,7 @@ def test_a_new_unit_can_be_visible_and_goes_on_from_given_parameters():
         ([("a", "b", 2)], "lead from the visible layer to 'c'"),
         ([("a", "b", 2), ("b", "c", 2), ("a", "c", 2)], "same side"),
         ([("a", "d", 2)], "'d', which is not given"),
+        ([("b", "a", 2), ("b", "c", 2)], "at its lower end"),
         ([("a", "b", 3)], "has width 2"),
     ],
 )
@@ -86,5 +87,50 @@ def test_bad_rows_and_arguments_are_refused():
     machine = machine_of(core.Bernoulli(12), core.Bernoulli(5))
     with pytest.raises(ValueError, match="has 3 columns"):
         core.train(machine, np.eye(3))
+    with pytest.raises(ValueError, match="0/1"):
+        core.train(machine, 2 * bits())
     with pytest.raises(TypeError, match="'epochs'"):
         core.train(machine, bits(), epochs=3)
+
+
+class Rebinding(Ternary):
+    def project(self):
+        self.cost = self.cost.clamp(min=-5)
+
+
+class Returning(core.Sampler):
+    def step(self, machine, state, rng):
+        return machine.sweep(state.samples, rng)
+
+
+@pytest.mark.parametrize(
+    ("hidden", "weights", "options", "message"),
+    [
+        (Ternary, torch.zeros(4, 12).T, {}, "contiguous"),
+        (Ternary, torch.zeros(12, 4).double(), {}, "machine.to"),
+        (Rebinding, torch.zeros(12, 4), {}, "in place"),
+        (Ternary, torch.zeros(12, 4), {"penalty": lambda _: torch.ones(())}, "does not depend"),
+        (Ternary, torch.zeros(12, 4), {"sampler": Returning()}, "return nothing"),
+    ],
+)
+def test_slips_that_would_stop_learning_in_silence_are_refused(hidden, weights, options, message):
+    layers = {"v": core.Bernoulli(12), "h": hidden(4)}
+    machine = core.Machine(layers, {"weights": core.Edge("v", "h", weights)})
+    with pytest.raises(ValueError, match=message):
+        core.train(machine, bits(), **OPTIONS | options)
+
+
+def test_gaussians_that_are_joined_too_strongly_have_no_log_z():
+    machine, rows = machine_of(core.Gaussian(2), core.Gaussian(1)), np.eye(2)
+    machine.parameters()["weights"][0] = 0.6
+    found = core.log_partition(machine, rows, n_steps=200)
+    assert abs(found.value - 0.5 * np.log((2 * np.pi) ** 3 / 0.64)) < 5 * found.stderr
+    machine.parameters()["weights"][0] = 1.005
+    with pytest.raises(ValueError, match="no finite log Z"):
+        core.log_partition(machine, rows)
+
+
+@pytest.mark.parametrize("limit", [(3, 2), (0, 1, 3), (5, 6)])
+def test_a_limit_that_no_state_meets_is_refused(limit):
+    with pytest.raises(ValueError, match="group"):
+        core.Bernoulli(4, core.CountLimit(*limit))

@@ -12,11 +12,20 @@ import typer
 from rbmkit.cli import app
 
 SNAPSHOT = Path(__file__).with_name("public_api.txt")
+GUIDE = Path(__file__).parent.parent / "docs" / "core.md"
+PROMISES = GUIDE.read_text("utf-8").partition("## What is promised")[2]
 MODULES = ["", ".cardinality", ".core", ".datasets", ".exceptions", ".nn", ".plot", ".report"]
 
 
 def is_ours(thing):
     return getattr(getattr(thing, "fget", thing), "__module__", "").startswith("rbmkit")
+
+
+def is_promised(path, member):
+    """The classes of the core promise only what the last table of their guide lists."""
+    module, _, name = path.rpartition(".")
+    rows = [row for row in PROMISES.splitlines() if f"`{name}`" in row.partition(" | ")[0]]
+    return module != "rbmkit.core" or any(f"`{member}`" in row for row in rows)
 
 
 def public_things():
@@ -26,7 +35,12 @@ def public_things():
             yield path, thing
             for member, own in inspect.getmembers(thing) if inspect.isclass(thing) else ():
                 is_code = inspect.isroutine(own) or isinstance(own, property)
-                if is_code and not member.startswith("_") and is_ours(own):
+                if (
+                    is_code
+                    and not member.startswith("_")
+                    and is_ours(own)
+                    and is_promised(path, member)
+                ):
                     yield f"{path}.{member}", own
 
 

@@ -100,6 +100,14 @@ def test_gaussian_weights():
     assert RBM.from_parameters(W, A, B, visible="gaussian").visible_ == ["gaussian"] * 4
 
 
+def test_gaussian_columns_far_from_zero_keep_their_accuracy():
+    near, far = (
+        RBM.from_parameters([[0.5, -0.5]], [c, c], [0], variance=1).score([[c + 0.5, c - 1]])
+        for c in (0, 1e4)
+    )
+    assert far == pytest.approx(near, abs=1e-4)
+
+
 @pytest.mark.parametrize("is_shaped", [False, True])
 def test_categorical_weights(is_shaped):
     weights, a = generator.normal(size=(3, 2, 3)), generator.normal(size=(2, 3))

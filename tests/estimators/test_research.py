@@ -112,6 +112,7 @@ def test_a_deep_machine_learns_and_says_that_its_score_is_a_bound():
     model, X = DeepBoltzmannMachine((6, 3), **QUICK).fit(bits(300)), bits(seed=1)
     with pytest.warns(LikelihoodWarning, match="lower bound"):
         assert model.score(X) > -4.8  # Independent columns give -6.6.
+    assert model.transform(X)[:, 6:].std(0).mean() > 0.1
     every = np.array(list(itertools.product((0, 1), repeat=12)))
     assert 0.5 < np.exp(model.score_samples(every)).sum() < 1
     gappy = with_gaps(X)

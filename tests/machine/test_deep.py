@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from rbmkit.inference.clamped import expectations
-from rbmkit.inference.mean_field import MeanField
+from rbmkit.inference.mean_field import MeanField, SampledLayers
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import log_partition
 from rbmkit.likelihood.rows import free_energy
@@ -146,6 +146,14 @@ def test_the_bound_lies_below_the_truth_and_is_tight_when_the_layers_are_apart(n
         edge.weights *= edge.lower == "visible"
     apart = DeepOracle(machine.blueprint, m.raw_parameters(machine))
     m.assert_near(free_energy(machine, moments, v), apart.free_energy(v))
+
+
+@each_case
+def test_the_positive_phase_draws_from_the_posterior(name):
+    machine = machine_for(name)
+    row = rows_for(name)[0, : machine.visible.size]
+    x = SampledLayers(machine, moments_for(name), 10).infer(row.repeat(4000, 1), RandomStream(0))
+    assert distance(x, oracle_for(name).even_distribution(row)) < LIMIT
 
 
 @each_case

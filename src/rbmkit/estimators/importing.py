@@ -101,9 +101,8 @@ def fitted_from(
             raise ValueError(f"variance must be one number above 0, or {width} of them.")
         # The machine's floor on a variance, and its first chains, suppose standardised columns.
         values["variance_"] = np.broadcast_to(variances, width)
-        encoding = Encoding.from_state(
-            encoding.to_state() | {"scale": np.sqrt(values["variance_"])}
-        )
+        standard = {"scale": np.sqrt(values["variance_"]), "shift": given.a * variances}
+        encoding = Encoding.from_state(encoding.to_state() | standard)
     machine = fitting.machine_for(model, encoding, hidden, 1)
     blank = Moments.blank(machine)
     seed = seed_from(model.random_state)

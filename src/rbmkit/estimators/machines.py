@@ -1,5 +1,6 @@
 """The stock trainer and log Z, for a machine that the user put together."""
 
+import math
 import warnings
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -21,6 +22,10 @@ from rbmkit.inference.mean_field import posterior_of
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood import partition
 from rbmkit.machine import moments as machine_moments
+from rbmkit.machine.layers.bernoulli import Bernoulli
+from rbmkit.machine.layers.categorical import Categorical
+from rbmkit.machine.layers.gaussian import Gaussian
+from rbmkit.machine.layers.stack import _spans as spans_of
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
 from rbmkit.sampling.sampler import Sampler
@@ -30,16 +35,64 @@ from rbmkit.training.trainer import Progress, Trainer
 from rbmkit.training.update import Learner
 
 _PROBED_ROWS = 1000
+_IMPROPER = (
+    "This machine has no finite log Z. Where real units meet real ones, a Constraint must keep the "
+    "weights between them small enough."
+)
 _OPTIONS = {field.name for field in fields(Settings)} - {"early_stopping", "patience"}
+
+
+def _check_parameters(machine: Machine) -> None:
+    for name, parameter in machine.parameters().items():
+        if (parameter.dtype, parameter.device) != (machine.dtype, machine.device):
+            raise ValueError(
+                f"{name!r} is {parameter.dtype} on {parameter.device}, unlike the weights. Use "
+                f"machine.to({machine.dtype}, {str(machine.device)!r}), which converts them all."
+            )
+        if not parameter.is_contiguous():
+            raise ValueError(f"{name!r} is a transposed or sliced view. Give .contiguous() of it.")
+
+
+def _check_still_held(machine: Machine, learner: Learner) -> None:
+    for name, parameter in machine.parameters().items():
+        if parameter is not learner.optimizer.slots[name].parameter:
+            raise ValueError(
+                f"{name!r} was replaced by another tensor, so it has stopped learning. A project "
+                "method must work in place, as clamp_ does."
+            )
+
+
+def _check_sampler(sampler: Sampler, machine: Machine, rows: Tensor) -> None:
+    step: Callable[..., object] = sampler.step
+    if step(machine, sampler.init(rows), RandomStream(0, machine.device)) is not None:
+        raise ValueError("A sampler's step must write into state.samples, and return nothing.")
+
+
+def _check_gaussians(machine: Machine) -> None:
+    """Gaussian layers that are joined have a density only if their joint precision is positive."""
+    layers = {name: own for name, own in machine.layers.items() if isinstance(own, Gaussian)}
+    edges = [e for e in machine.edges.values() if {e.lower, e.upper} <= layers.keys()]
+    if not edges:
+        return
+    spans = spans_of({name: layer.size for name, layer in layers.items()})
+    precision = torch.cat([layer.precision() for layer in layers.values()]).diag()
+    for edge in edges:
+        precision[spans[edge.lower], spans[edge.upper]] -= edge.weights
+        precision[spans[edge.upper], spans[edge.lower]] -= edge.weights.T
+    if torch.linalg.cholesky_ex(precision).info:
+        raise ValueError(_IMPROPER)
 
 
 def _rows(machine: Machine, X: Any, row_weights: Any = None) -> Rows:
     """The rows as they are: they already are states of the visible layer."""
+    _check_parameters(machine)
     table, width = as_table(X), machine.visible.size
     if table.n_columns != width:
         raise ValueError(f"X has {table.n_columns} columns, but the visible layer has {width}.")
     place: dict[str, Any] = {"dtype": machine.dtype, "device": machine.device}
-    return Rows(table, Encoding.given("gaussian", width), weights=row_weights, **place)
+    is_binary = isinstance(machine.visible, Bernoulli | Categorical)  # The encoding checks that.
+    encoding = Encoding.given("bernoulli" if is_binary else "gaussian", width)
+    return Rows(table, encoding, weights=row_weights, **place)
 
 
 def _probes(machine: Machine, rows: Rows, rng: RandomStream) -> tuple[Moments, Tensor]:
@@ -102,8 +155,11 @@ def train(
             moments = machine_moments.initialise(machine, *data, settings.initial_activity, rng)
         else:  # A restart would throw away the parameters that were given.
             moments, settings = _probes(machine, rows, rng)[0], replace(settings, n_restarts=0)
-        trainer = Trainer(Learner(machine, settings, moments, sampler, penalty), Progress(), rows)
-        trainer.run(lambda: False)
+        learner = Learner(machine, settings, moments, sampler, penalty)
+        if sampler is not None:
+            _check_sampler(sampler, machine, learner.chains)
+        trainer = Trainer(learner, Progress(), rows)
+        trainer.run(lambda: _check_still_held(machine, learner))
         for fault in trainer.faults():
             warnings.warn(fault, TrainingWarning, stacklevel=3)
     return trainer.progress.history
@@ -138,14 +194,18 @@ def log_partition(
     """
     rng = RandomStream(seed_from(random_state), machine.device)
     with torch.no_grad():
+        rows = _rows(machine, X)
+        _check_gaussians(machine)
         found = partition.log_partition(
             machine,
-            *_probes(machine, _rows(machine, X), rng),
+            *_probes(machine, rows, rng),
             rng,
             method=choice("method", method, ("auto", "exact", "ais")),
             n_chains=whole("n_chains", n_chains, 2),
             n_steps=n_steps and whole("n_steps", n_steps),
         )
+    if not math.isfinite(found.value):
+        raise ValueError(_IMPROPER)
     for doubt in found.doubts():
         warnings.warn(doubt, LikelihoodWarning, stacklevel=3)
     return found

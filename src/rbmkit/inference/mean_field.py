@@ -1,6 +1,6 @@
-"""The positive phase of a deep machine, whose hidden layers depend on each other given the data.
+"""Inference in a deep machine, whose hidden layers depend on each other given the data.
 
-It fits q(h) = Π_layers q_l(h_l), where each q_l is that layer under some input. So a count limit,
+Mean field fits q(h) = Π_layers q_l(h_l), where each q_l is that layer under some input. So a count limit,
 or a slab's tie to its spike, is kept exactly within a layer.
 """
 
@@ -23,18 +23,19 @@ class MeanField(Posterior):
         super().__init__(machine, moments)
         self.n_passes = n_passes
 
+    def _start(self, v: Tensor) -> tuple[Signals, Signals]:
+        """The data's share of the odd layers' inputs, and the even hidden layers' usual means."""
+        machine, usual = self.machine, self.moments.by_layer(self.machine)
+        from_data = machine.send(machine.statistics({machine.visible_name: v}), machine.odd)
+        names = list(machine.even)[1:]
+        return from_data, machine.statistics({n: usual[n].to(v).repeat(len(v), 1) for n in names})
+
     def _fit(self, v: Tensor) -> tuple[Signals, Signals]:
         """The inputs that define q on the even hidden layers, and their means under q."""
-        machine, usual = self.machine, self.moments.by_layer(self.machine)
-        names = list(machine.even)[1:]
-        means = {
-            name: {LINEAR: usual[name].to(v).expand(len(v), -1).contiguous()} for name in names
-        }
-        # The data's share of the input is the same in every pass.
-        from_data = machine.send(machine.statistics({machine.visible_name: v}), machine.odd)
+        machine, (from_data, means) = self.machine, self._start(v)
         for _ in range(self.n_passes):
             odd = machine.means(machine.send(means, machine.odd, from_data))
-            inputs = machine.send(odd, names)
+            inputs = machine.send(odd, means)
             means = machine.means(inputs)
         return inputs, means
 
@@ -53,6 +54,27 @@ class MeanField(Posterior):
         return energy
 
 
-def posterior_of(machine: Machine, moments: Moments, n_passes: int = _PASSES) -> Posterior:
-    """The way to infer from complete rows: exactly, unless the machine is deep."""
-    return MeanField(machine, moments, n_passes) if machine.is_deep else Posterior(machine, moments)
+class SampledLayers(MeanField):
+    """The positive phase of a deep machine: each pass draws the layers, where mean field averages.
+
+    Mean field leaves out the covariance between hidden layers, which the chains keep. As a positive
+    phase it would pull every upper weight to zero.
+    """
+
+    def infer(self, v: Tensor, rng: RandomStream) -> Tensor:
+        machine, (from_data, statistics) = self.machine, self._start(v)
+        for _ in range(self.n_passes):
+            odd = machine.sample_odd(machine.send(statistics, machine.odd, from_data), rng)
+            inputs = machine.send(odd, statistics)
+            states = {name: machine.even[name].sample(own, rng) for name, own in inputs.items()}
+            statistics = machine.statistics(states)
+        return torch.cat([v, *states.values()], 1)
+
+
+def posterior_of(machine: Machine, moments: Moments, n_sweeps: int | None = None) -> Posterior:
+    """Inference from complete rows. A deep machine takes mean field, or ``n_sweeps`` of draws."""
+    if not machine.is_deep:
+        return Posterior(machine, moments)
+    if n_sweeps is None:
+        return MeanField(machine, moments, _PASSES)
+    return SampledLayers(machine, moments, n_sweeps)

@@ -69,6 +69,11 @@ class CountLimit(Gate):
     is_independent = False
 
     def __init__(self, min_count: int, k: int, n_groups: int = 1) -> None:
+        if not 0 <= min_count <= k or n_groups < 1:
+            raise ValueError(
+                f"A limit needs 0 ≤ min_count ≤ k and a group or more, not {min_count}, {k} and "
+                f"{n_groups}."
+            )
         self.min_count, self.k, self.n_groups = min_count, k, n_groups
 
     def _by_group(self, values: Tensor) -> Tensor:
@@ -107,6 +112,11 @@ class CountLimit(Gate):
         return self._sum_groups(torch.zeros_like(counts).masked_fill(forbidden, -math.inf))
 
     def max_count(self, n_units: int) -> int:
+        if n_units % self.n_groups or self.min_count * self.n_groups > n_units:
+            raise ValueError(
+                f"{n_units} units do not make {self.n_groups} equal groups of at least "
+                f"{max(1, self.min_count)}."
+            )
         return self.k * self.n_groups
 
 

@@ -37,4 +37,6 @@ def checked_colours(layers: dict[str, Layer], edges: dict[str, Edge]) -> dict[st
                     )
     if loose := [name for name in layers if name not in is_even]:
         raise ValueError(f"No edges lead from the visible layer to {loose[0]!r}.")
+    if inverted := [name for name, edge in edges.items() if edge.upper == next(iter(layers))]:
+        raise ValueError(f"The edge {inverted[0]!r} must have the visible layer at its lower end.")
     return is_even

@@ -190,7 +190,7 @@ class Layer(ABC):
         return 1.0 if is_adam else 1 / edge.coupling.n_positions  # A filter's gradient sums them.
 
     def project(self) -> None:
-        """Put the parameters back within their bounds, after an update."""
+        """Put the parameters back within their bounds, in place, after an update."""
         return
 
     def fix_gauge(self, weights: Tensor) -> Tensor | None:

@@ -39,11 +39,16 @@ def map_tensors(holder: Holder, function: Callable[[Tensor], Tensor]) -> Holder:
 
 
 def differentiate(
-    function: Callable[[Holder], Tensor], holder: Holder, tensors: list[Tensor]
+    function: Callable[[Holder], Tensor],
+    holder: Holder,
+    tensors: list[Tensor],
+    *,
+    if_constant: str = "",
 ) -> list[Tensor]:
     """The gradients of the scalar ``function(holder)`` by ``tensors``, which ``holder`` holds.
 
     It works on a copy, so it neither marks the tensors nor minds that gradients are switched off.
+    ``if_constant`` is an error to raise if the function depends on none of them.
     """
     leaves: dict[int, Tensor] = {}
     wanted = set(map(id, tensors))
@@ -54,6 +59,8 @@ def differentiate(
 
     with torch.inference_mode(False), torch.enable_grad():
         value = function(map_tensors(holder, leaf))
+        if if_constant and not getattr(value, "requires_grad", False):
+            raise ValueError(if_constant)
         if not value.requires_grad:
             return [torch.zeros_like(tensor) for tensor in tensors]
         inputs = [leaves[id(tensor)] for tensor in tensors]

@@ -13,6 +13,10 @@ from rbmkit.training.settings import Settings
 
 Penalty = Callable[[Machine], Tensor]
 
+_CONSTANT = (
+    "The penalty does not depend on the parameters of the machine that it is given. Compute it in "
+    "torch, from its argument's parameters()."
+)
 _LEAST_SHARE = 0.05  # Of the target. It bounds the weight of a rare unit's few rows.
 
 
@@ -64,5 +68,7 @@ def l1_slopes(machine: Machine, l1: Tensor | float, l1_squared: float) -> Parame
 def penalty_slopes(machine: Machine, penalty: Penalty) -> Parameters:
     """The gradient of -penalty(machine), by autograd."""
     named = machine.parameters()
-    slopes = differentiate(lambda twin: -penalty(twin), machine, [*named.values()])
+    slopes = differentiate(
+        lambda twin: -penalty(twin), machine, [*named.values()], if_constant=_CONSTANT
+    )
     return dict(zip(named, slopes, strict=True))
