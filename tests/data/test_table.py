@@ -136,3 +136,11 @@ def test_zeros_that_pandas_3_0_turned_into_gaps_give_a_warning(monkeypatch):
     with pytest.warns(DataWarning, match="from_spmatrix"):
         as_table(frame)
     assert as_table(sparse_frame(sparse.csr_array([[1.5], [0]]))).is_sparse
+
+
+@pytest.mark.parametrize("second", [["A", "C"], ["C", "A"]])
+def test_categorical_columns_give_their_labels_in_whatever_order_they_declare_them(second):
+    dtypes = {"a": pd.CategoricalDtype(["A", "C"])}
+    dtypes["b"] = dtypes["a"] if second[0] == "A" else pd.CategoricalDtype(second)
+    frame = pd.DataFrame({"a": ["A", None], "b": ["C", "A"]}).astype(dtypes)
+    assert as_table(frame).take([1, 0]).tolist() == [[None, "A"], ["A", "C"]]

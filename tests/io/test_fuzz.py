@@ -13,6 +13,7 @@ import pytest
 from rbmkit.io import Expected
 from rbmkit.io.table import delimited
 from tests.io.helpers import MIXED, source_of
+from tests.io.test_field_formats import ALIGNMENTS, SINGLE_CELLS, VCF
 from tests.io.test_formats import DOCUMENTS, SAVERS, typed_frame, zipped
 
 ROUNDS = int(os.environ.get("RBMKIT_FUZZ_ROUNDS", 40))
@@ -24,6 +25,11 @@ SAMPLES = {
     "a.csv.gz": lambda path: path.write_bytes(gzip.compress(MIXED.encode(), mtime=0)),
     "a.zip": lambda path: path.write_bytes(zipped({"a.csv": MIXED})),
     "a.fasta": lambda path: path.write_bytes(b">a\nWE-K\n>b\nWDNK\n"),
+    "a.sto": lambda path: path.write_text(ALIGNMENTS["a.sto"]),
+    "a.aln": lambda path: path.write_text(ALIGNMENTS["a.aln"]),
+    "a.vcf": lambda path: path.write_text(VCF),
+    "a.raw": lambda path: path.write_text("FID IID PAT MAT SEX PHENOTYPE a b\n1 1 0 0 1 1 2 NA\n"),
+    "cells.zip": SINGLE_CELLS["a.zip"],
     "prose.txt": lambda path: path.write_bytes("\n".join(DOCUMENTS).encode()),
     "a.xlsx": lambda path: typed_frame().to_excel(path),
     "a.parquet": lambda path: typed_frame().to_parquet(path),

@@ -8,6 +8,7 @@ import tracemalloc
 import h5py
 import numpy as np
 import openpyxl
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -201,3 +202,11 @@ def test_a_gzip_past_the_limit_is_measured_without_being_kept(tmp_path, monkeypa
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()
+
+
+def test_a_sheet_of_instructions_is_no_rival_to_the_data(tmp_path):
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"About": ["Our survey"]}).to_excel(book, sheet_name="Read me", index=False)
+        pd.DataFrame({"a": [4, 1]}).to_excel(book, sheet_name="2024", index=False)
+    source = load(tmp_path / "a.xlsx")
+    assert (values(source), "'Read me'" in warned(source)) == ({"a": [4, 1]}, True)

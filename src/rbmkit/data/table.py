@@ -211,6 +211,18 @@ class _FrameTable(Table):
         return dtypes, np.isin(dtypes, ("object", "category", "str", "string"))
 
 
+class _CodedFrameTable(_FrameTable):
+    """Columns that share their categories, as sites and variants do: one array of codes."""
+
+    def __init__(self, data: Any) -> None:
+        super().__init__(data)
+        self._codes = np.column_stack([column.array.codes for _, column in data.items()])
+        self._labels = np.array([*data.dtypes.iloc[0].categories.tolist(), None], dtype=object)
+
+    def _read(self, rows: Selection) -> Any:
+        return self._labels[self._codes[rows]]
+
+
 def as_table(X: Any) -> Table:
     """View an array, nested lists, tensor, data frame, sparse matrix or HDF5 dataset as a table."""
     if isinstance(X, Table):
@@ -275,6 +287,9 @@ def _frame_table(frame: Any) -> Table:
             return _SparseFrameTable(frame)
         if all(pd.isna(dtype.fill_value) and dtype.subtype.kind == "f" for dtype in dtypes):
             return _SparseGapsTable(frame)
+    categories = [getattr(dtype, "categories", None) for dtype in dtypes]
+    if frame.size and all(own is not None and own is categories[0] for own in categories):
+        return _CodedFrameTable(frame)
     return _FrameTable(frame)
 
 

@@ -19,17 +19,18 @@ from rbmkit.io.table.layout import Grid, Rows, locate
 
 Values = dict[int, dict[int, Any]]  # By row and column, from 1.
 Range = tuple[int, int, int, int]  # Left, top, right and bottom.
+_PAPERWORK = re.compile(r"(?i)read[ _-]?me|licen[cs]e|notes|about|instructions|codebook")
 
 
 def read_xlsx(blob: Blob, options: ReadOptions, expected: Expected | None, log: Log) -> Grid:
-    name, values, merged = _sheet(blob, options.key, formulas=True)
+    name, values, merged = _sheet(blob, options.key, log, formulas=True)
     formulas = defaultdict(list)
     for line, row in values.items():
         for column, value in row.items():
             if (isinstance(value, str) and value.startswith("=")) or hasattr(value, "ref"):
                 formulas[column].append(line)
     if formulas:
-        _, values, _ = _sheet(blob, name, formulas=False)
+        _, values, _ = _sheet(blob, name, log, formulas=False)
         _check_computed(blob, formulas, values)
     log.note(f"Read sheet {quoted(name)}.")
     used = sorted(set().union(*values.values()))
@@ -85,7 +86,9 @@ def _check_computed(blob: Blob, formulas: dict[int, list[int]], values: Values) 
             )
 
 
-def _sheet(blob: Blob, key: str | None, *, formulas: bool) -> tuple[str, Values, list[Range]]:
+def _sheet(
+    blob: Blob, key: str | None, log: Log, *, formulas: bool
+) -> tuple[str, Values, list[Range]]:
     """The name of the wanted sheet, its cells that are not empty, and its merged ranges."""
     openpyxl = require("openpyxl")
     with blob.open() as stream, warnings.catch_warnings(action="ignore"):
@@ -94,6 +97,10 @@ def _sheet(blob: Blob, key: str | None, *, formulas: bool) -> tuple[str, Values,
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             shown = [name for name, sheet in sheets.items() if sheet.sheet_state == "visible"]
             filled = [name for name in shown if next(_rows(sheets[name]), None)]
+        data = [name for name in filled if not _PAPERWORK.fullmatch(name)] or filled
+        if key is None and len(data) == 1 < len(filled):
+            log.warn(f"Passed over the sheets {listed([x for x in filled if x not in data])}.")
+        filled = data
         if key is not None and key not in sheets:
             raise ValueError(f"it has no sheet {quoted(key)}; it holds {listed(sheets)}.")
         if key is None and len(filled) != 1:

@@ -65,9 +65,8 @@ def read_delimited(
     )
     surprises = []
     for position, column in frame.items():
-        grid.columns.append(
-            values := column.to_numpy() if column.dtype.kind != "O" else column.array
-        )
+        values = column.array if isinstance(column.dtype, pd.StringDtype) else column.to_numpy()
+        grid.columns.append(values)
         if values.dtype.kind == "O":
             is_sound = pd.api.types.is_string_dtype(column) and not column.hasnans
         elif position not in gaps or values.dtype.kind not in "if":

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ from rbmkit.io.guards import parsing
 from rbmkit.io.options import WHITESPACE
 from rbmkit.io.table.layout import Rows
 
-_BLOCK_BYTES = 2**18
+_BLOCK_BYTES = 2**19
 
 
 class Lines:
@@ -26,11 +27,11 @@ class Lines:
         self._text, self._delimiter, self._path = text, delimiter, path
         edge, codes = re.escape(delimiter), np.frombuffer(text, np.uint8)
         self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
-        cuts = sorted(
-            {0, *(text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)), len(text)}
-        )
-        blocks = (_measure(codes[start:end], start, delimiter) for start, end in pairwise(cuts))
-        ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
+        cuts = {text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)}
+        spans = pairwise(sorted({0, *cuts, len(text)}))
+        with ThreadPoolExecutor(2) as pool:
+            blocks = pool.map(lambda span: _measure(text, *span, delimiter), spans)
+            ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
         self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
         self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]
         for line in np.flatnonzero(is_odd).tolist():
@@ -102,18 +103,22 @@ class Lines:
         return frame
 
 
-def _measure(codes: NDArray[Any], offset: int, delimiter: str) -> tuple[NDArray[Any], ...]:
+def _measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray[Any], ...]:
     """Each line's end and width, which pandas does not tell, and whether that may be wrong.
 
     It is right if each pair of quotes encloses a whole cell.
     """
-    ends, quotes = np.flatnonzero(codes == ord("\n")), np.flatnonzero(codes == ord('"'))
+    codes = np.frombuffer(text, np.uint8)[start:end]
+    ends = np.flatnonzero(codes == ord("\n"))
     if delimiter == WHITESPACE:
         is_space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\n"))
         marks = np.flatnonzero(is_space[1:] & ~is_space[:-1])
     else:
         marks = np.flatnonzero(codes == delimiter.encode()[0])
     widths = np.diff(marks.searchsorted(ends), prepend=0) + (delimiter != WHITESPACE)
+    if text.find(b'"', start, end) < 0 and delimiter.isascii():
+        return start + ends, widths, np.zeros(len(ends), bool)
+    quotes = np.flatnonzero(codes == ord('"'))
     n_quotes = np.diff(quotes.searchsorted(ends), prepend=0)
     is_odd = (n_quotes % 2 == 1) | (not delimiter.isascii())
     lines = np.repeat(np.arange(len(ends)), n_quotes)
@@ -121,4 +126,4 @@ def _measure(codes: NDArray[Any], offset: int, delimiter: str) -> tuple[NDArray[
     is_edge = np.isin(np.arange(256), list(f'"\n{delimiter}'.encode()))
     is_odd[lines[~(is_edge[codes[opens - 1]] & is_edge[codes[closes + 1]])]] = True
     np.subtract.at(widths, lines, marks.searchsorted(closes) - marks.searchsorted(opens))
-    return offset + ends, widths, is_odd
+    return start + ends, widths, is_odd
