@@ -1,6 +1,7 @@
 """Check every method of every model on a GPU, then print the table of GPU speed ratios."""
 
 import argparse
+import contextlib
 import sys
 import time
 import traceback
@@ -9,6 +10,7 @@ import warnings
 import torch
 
 from benchmarks.gpu import methods, speed
+from benchmarks.gpu.mock_device import mock_device
 from benchmarks.harness import HEADER
 from rbmkit.exceptions import RBMWarning
 from rbmkit.kernels.devices import resolve
@@ -16,14 +18,20 @@ from rbmkit.kernels.devices import resolve
 
 def main() -> int:
     options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("--device", default="cuda", help="cpu tries out this program itself")
+    options.add_argument("--device", default="cuda", help="mock checks the methods with no GPU")
     options.add_argument("--only", choices=("methods", "speed"))
     options.add_argument("--tf32", action="store_true", help="allow TF32 products, on both sides")
     arguments = options.parse_args()
+    with mock_device() if arguments.device == "mock" else contextlib.nullcontext():
+        return _run(arguments)
+
+
+def _run(arguments: argparse.Namespace) -> int:
     try:
         device = resolve(arguments.device)
     except ValueError as error:
-        options.exit(2, f"This check needs a GPU. {error}\n")
+        print(f"This check needs a GPU. {error}", file=sys.stderr)
+        return 2
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
     print(f"{name}, torch {torch.__version__}")
     warnings.simplefilter("ignore", RBMWarning)  # These fits are far too short.
@@ -37,7 +45,7 @@ def main() -> int:
         except Exception:
             n_failed += 1
             print(f"FAILED  {title}\n{traceback.format_exc()}", flush=True)
-    if arguments.only != "methods":
+    if arguments.only != "methods" and device.type != "mock":
         torch.set_float32_matmul_precision("high" if arguments.tf32 else "highest")
         print(f"\n{HEADER}")
         for row in speed.run(str(device)):

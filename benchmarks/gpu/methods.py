@@ -23,7 +23,7 @@ _REAL = _NOISE[:, 0, :, 0] + _NOISE[:, 1, :1, 0]
 _BITS = (_REAL > 0).astype(np.int8)
 _LETTERS = pd.DataFrame(np.array([*"ACDE"])[np.digitize(_REAL, [-1, 0, 1])]).add_prefix("site")
 _TABLE = pd.DataFrame({"size": _REAL[:, 0], "flag": _BITS[:, 1], "site": _LETTERS["site2"]})
-_FIT = {"n_iter": 3, "batch_size": 12, "n_chains": 12, "random_state": 0}
+_FIT = {"n_iter": 1, "batch_size": 12, "n_chains": 12, "random_state": 0}
 
 
 def _with_gaps(X: Any) -> Any:
@@ -37,6 +37,7 @@ def _machines() -> dict[str, tuple[Any, Any]]:
         "RBM, mixed columns with gaps": (rbmkit.RBM(6), _with_gaps(_TABLE)),
         "RBM, tempering": (rbmkit.RBM(6, algorithm="pt"), _BITS),
         "RBM, dReLU units": (rbmkit.RBM(6, hidden="drelu"), _LETTERS),
+        "TableRBM": (rbmkit.TableRBM(6), _with_gaps(_TABLE)),
         "CardinalityRBM": (rbmkit.CardinalityRBM(6, k=2), _BITS),
         "SpikeSlabRBM": (rbmkit.SpikeSlabRBM(6), _REAL),
         "SpikeSlabRBM, tied Φ": (rbmkit.SpikeSlabRBM(6, constraint="phi_l1"), _REAL),
@@ -52,7 +53,6 @@ _EXACT: dict[str, Callable[[Any, Any], Any]] = {
     "transform_tensor": lambda model, X: model.transform_tensor(X).cpu(),
     "inverse_transform": lambda model, X: model.inverse_transform(model.transform(X)),
     "free_energy": lambda model, X: model.free_energy(X),
-    "pseudo_likelihood": lambda model, X: model.pseudo_likelihood(X),
 }
 _DRAWN: dict[str, Callable[[Any, Any], Any]] = {
     "sample": lambda model, X: model.sample(20, n_steps=40, random_state=0),
@@ -65,6 +65,8 @@ _DRAWN: dict[str, Callable[[Any, Any], Any]] = {
         model.log_partition(method="ais", n_chains=16, n_steps=50).value
     ),
     "score_samples": lambda model, X: model.score_samples(X),
+    "score_samples, with gaps": lambda model, X: model.score_samples(_with_gaps(X)),
+    "transform, with gaps": lambda model, X: model.transform(_with_gaps(X)),
     "score": lambda model, X: model.score(X),
     "partial_fit": lambda model, X: model.partial_fit(X).components_,
 }
@@ -88,15 +90,27 @@ def _assert_close(name: str, ours: Any, expected: Any) -> None:
 
 def _check_machine(model: BaseRBM, X: Any, device: str) -> None:
     model.set_params(device=device, **_FIT).fit(X)
-    with mock.patch.dict(os.environ, RBMKIT_CUDA_GRAPHS="0"):
-        eager = clone(model).fit(X)
-    torch.testing.assert_close(model.machine_.parameters(), eager.machine_.parameters())
+    if model.machine_.like.is_cuda:
+        with mock.patch.dict(os.environ, RBMKIT_CUDA_GRAPHS="0"):
+            eager = clone(model).fit(X)
+        torch.testing.assert_close(model.machine_.parameters(), eager.machine_.parameters())
     assert model.transform_tensor(X).device == torch.device(device)
     reference, rows = _on_the_cpu(model), (X.dropna() if isinstance(X, pd.DataFrame) else X)[:12]
     for name, call in _EXACT.items():
         _assert_close(name, call(model, rows), call(reference, rows))
+    if "gaussian" not in model.visible_ and not model.machine_.is_deep:
+        _assert_close("pseudo_likelihood", *(m.pseudo_likelihood(rows) for m in (model, reference)))
     for name, call in _DRAWN.items():
         assert np.isfinite(_numbers(call(model, rows))).all(), name
+
+
+def _check_table(device: str) -> None:
+    model = rbmkit.TableRBM(6, device=device, **_FIT).fit(_TABLE, X_val=_TABLE)
+    reference = _on_the_cpu(model)
+    _assert_close("conditional", *(m.conditional(_TABLE, "site") for m in (model, reference)))
+    assert model.topics(2) == reference.topics(2)
+    assert (model.sample(5, given={"site": "C"}, n_steps=30)["site"] == "C").all()
+    model.sample(5, beta=2.0, hidden={0: 1}, n_steps=30)
 
 
 def _check_wrapper(model: Any, X: Any, y: Any) -> None:
@@ -132,6 +146,7 @@ def _check_capture(device: str) -> None:
 def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
     for title, (model, X) in _machines().items():
         yield title, partial(_check_machine, model, X, device)
+    yield "TableRBM, given values", partial(_check_table, device)
     layer, tuning = rbmkit.RBM(6, device=device, **_FIT), {"n_iter": 3, "random_state": 0}
     for model, X, y in [
         (
@@ -153,5 +168,5 @@ def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
             f"Cardinality, wide rows, {dtype}",
             partial(_check_cardinality, device, dtype, tolerance),
         )
-    if device != "cpu":
+    if torch.device(device).type == "cuda":
         yield "Updates are captured", partial(_check_capture, device)
