@@ -68,3 +68,17 @@ def test_the_kernel_refuses_rows_that_it_would_read_past():
         small_binary.sweep(
             coins(3, 5), torch.zeros(6, 4), torch.zeros(6), torch.zeros(4), 1, torch.tensor([0])
         )
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_one_call_takes_the_steps_that_three_would(optimizer):
+    fitted = fitted_of(RBM(70, optimizer=optimizer, algorithm="pcd"), coins(50, 130))
+    fused, general = fitted.learner, Fitted.from_state(fitted.to_state(), "cpu").learner
+    general.optimizer._as_trio = lambda: None
+    for learner in (fused, general):
+        for rate in (0.1, 0.02):
+            learner.begin_update(rate)
+            learner.update(coins(9, 130))
+    assert "arrays" in vars(fused.optimizer._trio[1])
+    found, expected = ((x.machine.parameters(), x.optimizer.moments()) for x in (fused, general))
+    torch.testing.assert_close(found, expected)

@@ -9,10 +9,12 @@ from rbmkit.kernels.slots import RATE, STEP
 from rbmkit.kernels.slots import Centring as Centring
 from rbmkit.kernels.slots import Rule as Rule
 from rbmkit.kernels.slots import Slot as Slot
+from rbmkit.kernels.slots import Trio as Trio
 from rbmkit.kernels.torch import ascent as twins
 
 follow = dispatch(twins.follow, numba_kernels.follow)
 weighted_head = dispatch(twins.weighted_head, numba_kernels.weighted_head)
+step_trio = dispatch(twins.step_trio, numba_kernels.step_trio)
 _tick = dispatch(twins.tick, numba_kernels.tick, dtypes=(torch.float64,))
 _step = dispatch(twins.step, numba_kernels.step)
 _centred_step = dispatch(twins.centred_step, numba_kernels.centred_step)

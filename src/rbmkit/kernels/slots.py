@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 from torch import Tensor
 
 EPSILON = 1e-8
@@ -56,3 +57,17 @@ class Centring(_Centring):
     @cached_property
     def arrays(self) -> list[Any]:
         return [tensor.detach().numpy() for tensor in (*self.offsets, *self.biases)]
+
+
+class Trio:
+    """All that one optimiser step of a centred W and its two biases needs, in that order."""
+
+    def __init__(
+        self, slots: list[Slot], rules: list[Rule], centring: Centring, clock: Tensor
+    ) -> None:
+        self.slots, self.rules, self.centring, self.clock = slots, rules, centring, clock
+
+    @cached_property
+    def arrays(self) -> list[Any]:
+        views = [array for slot in self.slots for array in slot.arrays]
+        return [*views, *self.centring.arrays[:2], np.array(self.rules), self.clock.numpy()]

@@ -1,7 +1,6 @@
 """The classic RBM when it is so small that calls cost more than arithmetic."""
 
 from functools import cached_property
-from typing import cast
 
 from torch import Tensor
 
@@ -32,7 +31,7 @@ class SmallBinaryMachine(Machine):
 
     def _tensors(self) -> tuple[Tensor, Tensor, Tensor]:
         [edge], (visible, hidden) = self.edges.values(), self.layers.values()
-        return edge.weights, cast(Bernoulli, visible).bias, cast(Bernoulli, hidden).bias
+        return edge.weights, visible.bias, hidden.bias  # type: ignore[attr-defined]
 
     def takes(self, x: Tensor, more: Tensor | None = None) -> bool:
         """Whether the fused calls can serve these rows, stacked on any ``more``."""
@@ -52,9 +51,9 @@ class SmallBinaryMachine(Machine):
         ``row_weights`` are the signed ones of all the rows, and the positive rows' own. The same
         upward pass serves one sweep of the negative rows, which is written into ``chains``.
         """
-        given = positive, negative, *row_weights, *self._tensors(), rng.state
-        *slopes, activity = small_binary.contrast(given, chains)
-        return dict(zip(self._names, slopes, strict=True)), activity
+        given = positive, negative, row_weights, self._tensors(), rng.state
+        (w, a, b), (of_w, of_a, of_b, activity) = self._names, small_binary.contrast(*given, chains)
+        return {w: of_w, a: of_a, b: of_b}, activity
 
     def sweep(
         self,

@@ -30,16 +30,14 @@ class _CentredEnd:
         self.names = {key: f"{name}.{key}" for key in layer.parameters()}
         self.is_direct = layer.linear_bias is not None
         named = layer.parameters().items()
-        self._bias_name = next(
-            (self.names[key] for key, x in named if x is layer.linear_bias), None
-        )
+        self.bias_name = next((self.names[key] for key, x in named if x is layer.linear_bias), None)
         self.shift = (
             torch.zeros_like(self.offset) if layer.linear_bias is None else layer.linear_bias
         )
 
     def gradient(self, gradient: Parameters) -> Tensor:
-        if self._bias_name:
-            return gradient[self._bias_name]
+        if self.bias_name:
+            return gradient[self.bias_name]
         return self.layer.shift_gradient({key: gradient[name] for key, name in self.names.items()})
 
     def settle(self) -> None:
@@ -71,6 +69,7 @@ class Optimizer:
         self._decayed = {name for name, edge in machine.edges.items() if edge.is_penalised}
         self._rules_key: tuple[object, ...] = ()
         self._rules: _Rules = []
+        self._trio: tuple[list[str], ascent.Trio] | None = None
         means = moments.by_layer(machine)
         self._centred = {}
         for name, edge in machine.edges.items():
@@ -98,9 +97,14 @@ class Optimizer:
 
         Centring uses the likelihood's gradient alone.
         """
-        self.clock.tick(*self.betas)
         if (key := (weight_decay, *pushed)) != self._rules_key:
             self._rules_key, self._rules = key, self._rules_for(weight_decay, pushed)
+            self._trio = self._as_trio()
+        if self._trio and not penalty:
+            (w, a, b), trio = self._trio
+            if ascent.step_trio(gradient[w], gradient[a], gradient[b], trio):
+                return
+        self.clock.tick(*self.betas)
         for name, slot, rule in self._rules:
             slope = gradient[name] + penalty[name] if name in penalty else gradient[name]
             if name in self._centred:
@@ -119,6 +123,20 @@ class Optimizer:
             decay = weight_decay if name in self._decayed else 0.0
             rules.append((name, slot, ascent.Rule(scale, decay, *self.betas)))
         return rules
+
+    def _as_trio(self) -> tuple[list[str], ascent.Trio] | None:
+        """The names and the kernels' view of a machine of just a centred W and two biases."""
+        if len(self.slots) != 3 or len(self._centred) != 1:
+            return None
+        [(weights, (lower, upper, centring))] = self._centred.items()
+        if not (lower.bias_name and upper.bias_name):
+            return None
+        names, rules = (
+            [weights, lower.bias_name, upper.bias_name],
+            {n: r for n, _, r in self._rules},
+        )
+        parts = [self.slots[name] for name in names], [rules[name] for name in names]
+        return names, ascent.Trio(*parts, centring, self.clock.values)
 
     def moments(self) -> dict[str, Parameters]:
         """The running means of each parameter's gradient and of its square."""

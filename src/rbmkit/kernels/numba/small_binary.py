@@ -4,6 +4,7 @@ Calls are most of their cost. Each strings together the rows of the other kernel
 draws that they would.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -123,13 +124,20 @@ def gradient(v: Tensor, means: Tensor, row_weights: Tensor) -> list[Tensor]:
     return [torch.from_numpy(array) for array in found]
 
 
-def contrast(inputs: tuple[Tensor, ...], chains: Tensor) -> list[Tensor]:
+def contrast(
+    positive: Tensor,
+    negative: Tensor,
+    row_weights: tuple[Tensor, Tensor],
+    parameters: tuple[Tensor, Tensor, Tensor],
+    state: Tensor,
+    chains: Tensor,
+) -> Iterator[Tensor]:
     """``gradient`` of positive rows over negative ones, then the positive rows' mean activity.
 
-    ``inputs`` are those two, the signed weights of all rows, the positive rows' own, W, a, b and
-    the random state. One sweep of the negative rows is written into ``chains``.
+    ``row_weights`` are the signed ones of all rows, and the positive rows' own. ``parameters`` are
+    W, a and b. One sweep of the negative rows is written into ``chains``.
     """
-    arrays = [tensor.contiguous().numpy() for tensor in inputs]
-    arrays.append(chains.numpy())
-    found = _contrast(*arrays)
-    return [torch.from_numpy(array) for array in found]
+    (signed, shares), (w, a, b), moved = row_weights, parameters, chains.numpy()
+    rows = positive.contiguous().numpy(), moved if negative is chains else negative.numpy()
+    given = signed.numpy(), shares.numpy(), w.numpy(), a.numpy(), b.numpy(), state.numpy()
+    return map(torch.from_numpy, _contrast(*rows, *given, moved))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.slots import EPSILON, RATE, STEP, STEP_SIZE, Centring, Rule, Slot
+from rbmkit.kernels.slots import EPSILON, RATE, STEP, STEP_SIZE, Centring, Rule, Slot, Trio
 
 
 def tick(clock: Any, beta1: float, beta2: float) -> None:
@@ -58,3 +58,8 @@ def follow(average: Tensor, values: Tensor, share: float) -> None:
 def weighted_head(rows: Tensor, weights: Tensor) -> Tensor:
     """The weighted sum of the first ``len(weights)`` rows."""
     return weights @ rows[: len(weights)]
+
+
+def step_trio(of_w: Tensor, of_a: Tensor, of_b: Tensor, trio: Trio) -> bool:
+    """Tick and take all three steps in one call, if calls are their main cost. True if so."""
+    return False
