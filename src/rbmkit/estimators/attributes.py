@@ -193,4 +193,4 @@ def assign(fitted: Fitted, **given: Any) -> None:
 def topics(fitted: Fitted, n_top: int) -> list[list[str]]:
     names = np.array(fitted.encoding.unit_names, object)
     strongest = np.argsort(-standardised_weights(fitted.machine), axis=1, kind="stable")[:, :n_top]
-    return [list(own) for own in names[strongest]]
+    return [list(topic) for topic in names[strongest]]

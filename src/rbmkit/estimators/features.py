@@ -44,7 +44,7 @@ def visible_means(fitted: Fitted, features: Table, inverse: Inverse) -> Array:
         if np.isnan(block).any():
             raise ValueError("X has NaN, but inverse_transform needs every feature.")
         values, activities = (
-            own.split(sizes, 1) for own in inverse(torch.from_numpy(block).to(machine.like))
+            part.split(sizes, 1) for part in inverse(torch.from_numpy(block).to(machine.like))
         )
         statistics = {
             key: {layer.upward_channel: activity, LINEAR: value}

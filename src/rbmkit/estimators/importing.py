@@ -40,7 +40,7 @@ class Parameters:
                 "components must have shape (n_hidden, n_visible), intercept_visible (n_visible,) "
                 f"and intercept_hidden (n_hidden,), not {weights.shape}, {a.shape} and {b.shape}."
             )
-        if not all(np.isfinite(own).all() for own in (weights, a, b)):
+        if not all(np.isfinite(values).all() for values in (weights, a, b)):
             raise ValueError("components and both intercepts must be finite.")
         self.n_hidden = len(b)
 

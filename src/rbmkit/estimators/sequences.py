@@ -67,7 +67,7 @@ def mutation_effects(
 ) -> pd.DataFrame:
     labels = site_labels(fitted)
     sites = [fitted.encoding.columns.name(at) for at in range(len(labels))]
-    if others := [site for site, own in zip(sites, labels, strict=True) if not own]:
+    if others := [site for site, letters in zip(sites, labels, strict=True) if not letters]:
         raise ValueError(
             "Mutations are defined for binary and categorical columns, but these hold numbers: "
             f'{listing(others)}. If they are codes, fit with visible="categorical".'

@@ -33,7 +33,7 @@ def summarise(model: Any) -> dict[str, Any]:
         },
         "details": details,
         "warnings": warnings,
-        "inner": [[name, summarise(own)] for name, own in inner.items()],
+        "inner": [[name, summarise(part)] for name, part in inner.items()],
     }
 
 

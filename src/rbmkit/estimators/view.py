@@ -31,10 +31,10 @@ class ModelView:
         self.has_row_weights = fitted.mean_weight != 1
         self.labels = site_labels(fitted)
         self.has_letters = all(
-            own and all(isinstance(label, str) and len(label) == 1 for label in own)
-            for own in self.labels
+            labels and all(isinstance(label, str) and len(label) == 1 for label in labels)
+            for labels in self.labels
         )
-        self.has_gates = all(isinstance(own, Gated) for own in fitted.machine.hidden.values())
+        self.has_gates = all(isinstance(layer, Gated) for layer in fitted.machine.hidden.values())
         self.readings = fitted.encoding.describe()
         self.unit_column: Array = np.sort(fitted.encoding.unit_column)
         self.n_hidden, self.work_per_row = fitted.machine.n_hidden, fitted.machine.work_per_row

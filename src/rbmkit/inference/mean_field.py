@@ -1,7 +1,7 @@
 """Inference in a deep machine, whose hidden layers depend on each other given the data.
 
-Mean field fits q(h) = Π_layers q_l(h_l), where each q_l is that layer under some input. So a count limit,
-or a slab's tie to its spike, is kept exactly within a layer.
+Mean field fits q(h) = Π_layers q_l(h_l), where each q_l is that layer under some input. So a count
+limit, or a slab's tie to its spike, is kept exactly within a layer.
 """
 
 import torch

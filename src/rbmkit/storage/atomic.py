@@ -63,7 +63,9 @@ def _exiting_on_signals() -> Iterator[None]:
         raise SystemExit(128 + number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    fatal = [own for own in ENDING_SIGNALS if is_main and signal.getsignal(own) is signal.SIG_DFL]
+    fatal = [
+        code for code in ENDING_SIGNALS if is_main and signal.getsignal(code) is signal.SIG_DFL
+    ]
     try:
         for number in fatal:
             signal.signal(number, leave)

@@ -35,7 +35,7 @@ def read_summary(path: str | os.PathLike[str]) -> dict[str, Any] | None:
             document = json.loads(source.metadata()[METADATA_KEY])
             summary: dict[str, Any] = document["summary"]
             arrays = ((name, source.get_tensor(name)) for name in sorted(source.keys()))
-            tensors = ((name, own.dtype.name, own.shape, own.tobytes()) for name, own in arrays)
+            tensors = ((name, x.dtype.name, x.shape, x.tobytes()) for name, x in arrays)
             is_intact = document.pop("checksum") == checksum(document, tensors)
             return summary if is_intact and document["format"] <= FORMAT_VERSION else None
     except (SafetensorError, OSError, ValueError, TypeError, LookupError, AttributeError):

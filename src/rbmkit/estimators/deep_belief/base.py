@@ -298,7 +298,7 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self.layers_ = {name: persistence.from_state(own) for name, own in state["layers"]}
+        self.layers_ = {name: persistence.from_state(layer) for name, layer in state["layers"]}
         tensors: dict[str, Tensor] = state["network"]
         self._network = stacking.network(self.layers_, len(tensors[f"{stacking.OUTPUT}.bias"]))
         self._network.load_state_dict(tensors)

@@ -55,9 +55,9 @@ class Dense(nn.Module):
     def centre_on(self, centre: Tensor | None) -> None:
         """Measure inputs from ``centre``, or from zero. The bias keeps the function as it was."""
         if self.bias is not None:
-            for sign, own in ((-1, self._centre), (1, centre)):
-                if own is not None:
-                    self.bias.add_(own @ self.weights, alpha=sign)
+            for sign, offset in ((-1, self._centre), (1, centre)):
+                if offset is not None:
+                    self.bias.add_(offset @ self.weights, alpha=sign)
             self._centre = centre
 
     def as_linear(self) -> nn.Linear:
@@ -149,7 +149,9 @@ def centred(network: nn.Module, rows: Tensor) -> Iterator[None]:
     with ExitStack() as hooks, torch.no_grad():
         for part in parts:
             hooks.enter_context(
-                part.register_forward_pre_hook(lambda own, given: own.centre_on(given[0].mean(0)))
+                part.register_forward_pre_hook(
+                    lambda module, given: module.centre_on(given[0].mean(0))
+                )
             )
         network(rows)
     yield

@@ -43,7 +43,7 @@ class DeepBeliefRegressor(MultiOutputMixin, RegressorMixin, BaseDeepBelief):  # 
     def to_module(self) -> nn.Sequential:
         network = super().to_module()
         output: Any = network[-1]
-        deviation, mean = (output.bias.new_tensor(own) for own in (self._deviation, self._mean))
+        deviation, mean = map(output.bias.new_tensor, (self._deviation, self._mean))
         with torch.no_grad():
             output.weight.mul_(deviation.reshape(-1, 1))
             output.bias.mul_(deviation).add_(mean)

@@ -53,13 +53,13 @@ class Tuner:
         self._rates, groups = [], []
         for block in network:
             rate = settings.output_learning_rate if block is output else settings.learning_rate
-            for own in block.parameters():
+            for tensor in block.parameters():
                 groups.append(
-                    {"params": [own], "weight_decay": settings.weight_decay * (own.ndim > 1)}
+                    {"params": [tensor], "weight_decay": settings.weight_decay * (tensor.ndim > 1)}
                 )
                 self._rates.append(rate)
         self._optimizer = torch.optim.AdamW(groups, fused=True)
-        self._stream = RandomStream(settings.seed, own.device)
+        self._stream = RandomStream(settings.seed, tensor.device)
 
     def run(
         self,
@@ -73,7 +73,7 @@ class Tuner:
         best, n_without_gain = [math.inf], 0
         for epoch in range(1, settings.n_iter + 1):
             loss = self._run_epoch(training, epoch)
-            sizes = [own.detach().sum() for own in self.network.parameters()]
+            sizes = [tensor.detach().sum() for tensor in self.network.parameters()]
             self.has_diverged = not math.isfinite(loss + float(torch.stack(sizes).sum()))
             if self.has_diverged:
                 break
