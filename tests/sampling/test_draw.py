@@ -36,7 +36,7 @@ def weight_error(rows):
 @pytest.mark.parametrize("start", ["noise", "heavy"])
 def test_gibbs_is_caught_in_one_mode_and_says_so(start):
     with pytest.warns(MixingWarning, match="tempering"):
-        rows = two_modes().sample(400, start=STARTS[start], random_state=0)
+        rows = two_modes().sample(400, method="gibbs", start=STARTS[start], random_state=0)
     assert weight_error(rows) > LIMIT
 
 
@@ -100,3 +100,8 @@ def test_pooled_moments_are_those_of_all_the_rows():
     first.absorb(second)
     m.assert_near(first.mean, rows.mean(0))
     m.assert_near(first.variance, rows.var(0, correction=0))
+
+
+def test_auto_tempers_a_small_model_whose_plain_chains_are_caught():
+    with warnings.catch_warnings(action="error"):
+        assert weight_error(two_modes().sample(1000, random_state=0)) < LIMIT

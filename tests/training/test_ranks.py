@@ -235,3 +235,32 @@ def test_launched_joins_through_the_environment_of_torchrun():
 
     with listener:
         assert exit_codes(partial(rank, 0), partial(rank, 1)) == [0, 0]
+
+
+def test_ranks_move_to_the_ladder_together_and_resume_exactly(on_ranks, tmp_path):
+    X = (np.arange(400) % 4 == 0)[:, None] ^ (np.random.default_rng(0).random((400, 14)) < 0.04)
+    options = {"n_iter": 25, "batch_size": 10, "learning_rate": 0.05, "gibbs_steps": 2}
+    make = partial(rbmkit.RBM, 3, random_state=0, **options)
+
+    def rank(_, folder):
+        path = tmp_path / "run.rbm"
+        model = make(callback=lambda own: own.n_iter_ == 22).fit(
+            X, checkpoint=path, distributed=True
+        )
+        assert model.algorithm_ == "ptt"
+        finished = []
+        for _ in range(2):
+            copied = tmp_path / f"{len(finished)}.rbm"
+            if dist.get_rank() == 0:
+                copied.write_bytes(path.read_bytes())
+            if finished:  # This run is interrupted once more.
+                stopping = make(callback=lambda own: own.n_iter_ == 23)
+                stopping.fit(X, checkpoint=copied, resume=True, distributed=True)
+            model = make().fit(X, checkpoint=copied, resume=True, distributed=True)
+            finished.append(saved_bytes(model, folder))
+        assert finished[0] == finished[1]
+        assert_equal_on_all_ranks(finished[0])
+        exact = model.log_partition(method="exact").value
+        assert model.history_[-1]["log_partition"] == pytest.approx(exact, abs=0.15)
+
+    assert on_ranks(rank) == [0, 0]

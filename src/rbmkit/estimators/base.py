@@ -62,13 +62,15 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
     Parameters
     ----------
-    learning_rate : the step size. ``"auto"`` falls as the model grows, and
-        starts again lower if the chains freeze.
+    learning_rate : the step size. ``"auto"`` falls as the model grows.
     batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 10,000 updates.
     algorithm : ``"pcd"`` keeps ``n_chains`` persistent chains; ``"cd"`` restarts them at each
-        batch; ``"pt"`` tempers each of them over ``n_temperatures`` rungs.
+        batch; ``"pt"`` tempers each of them over ``n_temperatures`` rungs; ``"ptt"`` trades them
+        with samples of frozen checkpoints, whose ladder then serves ``sample`` and ``score``.
+        ``"auto"`` is ``"pcd"``, but starts again as ``"ptt"`` if the chains do not mix.
     gibbs_steps : the k of CD-k and PCD-k. ``"auto"`` is 5 where sweeps are cheap, and otherwise 1.
-    optimizer, momentum : ``"adam"`` or ``"sgd"``; momentum is Adam's β₁.
+    optimizer, momentum : ``"adam"`` or ``"sgd"``; momentum is Adam's β₁, and its ``"auto"`` is
+        0.9, or 0 on the ladder.
     weight_decay : the λ of a penalty λ‖W‖²/2. ``"auto"`` falls as the rows grow.
     l1, l1_squared : the λ of the penalties λ Σ abs(W_ji), and λ/(2D) Σ_i (Σ_j abs(W_ji))² for D
         visible units. Both make weights sparse. The first is phased in, since it would hold the
@@ -90,12 +92,12 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     learning_rate: float | str = "auto"
     batch_size: int = 100
     n_iter: int | str = "auto"
-    algorithm: str = "pcd"
+    algorithm: str = "auto"
     gibbs_steps: int | str = "auto"
     n_chains: int = 100
     n_temperatures: int = 10
     optimizer: str = "adam"
-    momentum: float = 0.9
+    momentum: float | str = "auto"
     weight_decay: float | str = "auto"
     l1: float = 0.0
     l1_squared: float = 0.0
@@ -293,7 +295,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         self,
         n_samples: int,
         *,
-        method: str = "gibbs",
+        method: str = "auto",
         n_steps: int | str = "auto",
         start: Any = None,
         mean: bool = False,
@@ -308,9 +310,11 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         Parameters
         ----------
         n_samples : how many.
-        method : ``"gibbs"``, or ``"tempering"``, which costs more but crosses between modes.
-        n_steps : the burn-in in sweeps. ``"auto"`` measures it on pilot chains, and gives a
-            ``MixingWarning`` if those from the data and those from noise have not met.
+        method : ``"gibbs"``; ``"tempering"``, which crosses between modes by temperature; or
+            ``"trajectory"``, which climbs the ladder left by ``algorithm="ptt"``. ``"auto"`` climbs
+            if it can, and otherwise tempers a small model whose plain chains do not mix.
+        n_steps : the sweeps of burn-in or of the climb, which ``"auto"`` measures. Either way, a
+            ``MixingWarning`` says if they were not enough.
         start : rows at which the chains begin. By default they begin where training left them.
         mean : whether to give each sample's E[v | h], which makes smoother pictures.
         beta : the β of p(v, h) ∝ exp(-βE(v, h)). Above 1, samples keep closer to the modes.
@@ -502,8 +506,9 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
         Parameters
         ----------
-        method : ``"exact"`` enumerates, and ``"ais"`` anneals in both directions. ``"auto"``
-            enumerates where that takes seconds.
+        method : ``"exact"`` enumerates, and ``"ais"`` anneals in both directions.
+            ``"trajectory"`` does so over the ladder left by ``algorithm="ptt"``, with 20 rows a
+            chain. ``"auto"`` enumerates where that takes seconds, and otherwise prefers the ladder.
         n_chains, n_steps : the chains and the temperatures of the annealing.
         random_state : the seed.
 
@@ -644,6 +649,12 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
     # Fitted attributes.
 
+    @property
+    def adjustments_(self) -> list[str]:
+        """Each change that the trainer made on its own, in words, as it was logged."""
+        return list(self._fitted.progress.adjustments)
+
+    algorithm_ = _setting("algorithm")
     learning_rate_ = _setting("learning_rate")
     weight_decay_ = _setting("weight_decay")
     gibbs_steps_ = _setting("gibbs_steps")

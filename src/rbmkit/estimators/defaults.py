@@ -1,7 +1,7 @@
 """From an estimator's training arguments to ``Settings``, with "auto" sized to the problem."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from rbmkit.estimators.arguments import choice, flag, is_auto, number, whole
@@ -12,6 +12,7 @@ from rbmkit.machine.machine import Machine
 from rbmkit.training.settings import ALGORITHMS, OPTIMIZERS, SCHEDULES, Settings
 
 USUAL_UPDATES = 10_000
+_LEAST_LADDER_UPDATES = 1000
 
 
 @dataclass
@@ -34,9 +35,29 @@ class Defaults:
     def n_batches(self) -> int:
         return math.ceil(self.n_rows / whole("batch_size", self.given["batch_size"]))
 
+    @property
+    def _is_on_ladder(self) -> bool:
+        return bool(self.given["algorithm"] == "ptt")
+
+    @property
+    def _is_small(self) -> bool:
+        return self.machine.work_per_row <= 20_000
+
+    def algorithm(self) -> str:
+        """Plain chains cost least. ``fallback`` says what happens if they do not mix."""
+        return "pcd"
+
     def learning_rate(self) -> float:
-        """Each hidden input sums over the visible units and each visible one over the hidden."""
-        return min(1e-2, 2 / math.sqrt(self.machine.work_per_row)) * self._sgd_factor
+        """Each hidden input sums over the visible units and each visible one over the hidden.
+
+        Plain chains need the noise of a high rate to move at all. A ladder has to follow it.
+        """
+        scale = 0.7 if self._is_on_ladder else 2
+        return min(1e-2, scale / math.sqrt(self.machine.work_per_row)) * self._sgd_factor
+
+    def momentum(self) -> float:
+        """On a ladder, its delay would make the modes' weights swing."""
+        return 0.0 if self._is_on_ladder else 0.9
 
     @property
     def _sgd_factor(self) -> float:
@@ -56,13 +77,21 @@ class Defaults:
         return self.n_rows * self.effective_share
 
     def n_iter(self) -> int:
-        """What is learned follows the updates, but a few rows need no more than 500 passes."""
-        return min(math.ceil(USUAL_UPDATES / self.n_batches), 500)
+        """What is learned follows the updates, but a few rows need no more than 500 passes.
+
+        On a ladder, a large model's update costs twice as much and has a better gradient.
+        """
+        is_halved = self._is_on_ladder and not self._is_small
+        return min(math.ceil(USUAL_UPDATES / (1 + is_halved) / self.n_batches), 500)
 
     def gibbs_steps(self) -> int:
-        """Below 20,000 weights a sweep costs next to nothing, and more make a better gradient."""
-        is_small = self.machine.work_per_row <= 20_000
-        return 5 if is_small and self.given["algorithm"] == "pcd" and self.n_rows > 200 else 1
+        """Below 20,000 weights a sweep costs next to nothing, and more make a better gradient.
+
+        On a ladder, a second sweep keeps the reservoir's own rows out of the gradient.
+        """
+        if self._is_on_ladder:
+            return 5 if self._is_small else 2
+        return 5 if self._is_small and self.value("algorithm") == "pcd" and self.n_rows > 200 else 1
 
     def sparsity(self) -> float | None:
         """Equal use of every unit where their count is limited, and otherwise no penalty."""
@@ -85,9 +114,30 @@ class Defaults:
         """Weights start so small that their gradient is below any useful λ, and would stay at 0."""
         return max(1, min(n_updates, USUAL_UPDATES) // 2)
 
+    def noise_decay(self) -> float:
+        """With far more weights than rows, each row gets a mode, and no ladder can follow that."""
+        if not (self._is_on_ladder and is_auto(self.given["weight_decay"])):
+            return 0.0
+        usual, wanted = self.weight_decay(), 0.5 * self.machine.work_per_row / self._n_effective**2
+        return max(min(wanted, 1e-2) - usual, 0.0) if usual else 0.0
+
     def n_restarts(self) -> int:
         """A rate that the user gave is never changed."""
-        return 3 if is_auto(self.given["learning_rate"]) else 0
+        return 3 if is_auto(self.given["learning_rate"]) and not self._is_on_ladder else 0
+
+    @property
+    def _is_dense(self) -> bool:
+        return all(edge.coupling.n_positions == 1 for edge in self.machine.edges.values())
+
+    def fallback(self, plain: Settings) -> dict[str, Any] | None:
+        """The settings that change with a move to the ladder, which a short run is not worth."""
+        is_long = plain.n_iter * self.n_batches >= _LEAST_LADDER_UPDATES
+        is_shallow = self._is_dense and not self.machine.is_deep
+        if not (is_auto(self.given["algorithm"]) and is_long and is_shallow):
+            return None
+        ladder = replace(self, given=self.given | {"algorithm": "ptt"}).settings(plain.seed)
+        changed = {name: own for name, own in asdict(ladder).items() if own != getattr(plain, name)}
+        return changed | {"fallback": None}
 
     def settings(self, seed: int) -> Settings:
         """Every setting, checked."""
@@ -99,16 +149,19 @@ class Defaults:
                 raise ValueError(
                     "sparsity needs binary hidden units. For real ones, try l1_squared."
                 )
-        return Settings(
+        choice("algorithm", given["algorithm"], ALGORITHMS)
+        if self._is_on_ladder and not self._is_dense:
+            raise ValueError('algorithm="ptt" is for dense models. With convolutions, use "pt".')
+        settings = Settings(
             learning_rate=number("learning_rate", self.value("learning_rate")),
             batch_size=whole("batch_size", given["batch_size"]),
             n_iter=n_iter,
-            algorithm=choice("algorithm", given["algorithm"], ALGORITHMS),
+            algorithm=self.value("algorithm"),
             gibbs_steps=whole("gibbs_steps", self.value("gibbs_steps")),
             n_chains=whole("n_chains", given["n_chains"]),
             n_temperatures=whole("n_temperatures", given["n_temperatures"], 2),
             optimizer=choice("optimizer", given["optimizer"], OPTIMIZERS),
-            momentum=number("momentum", given["momentum"], below=1, allow_zero=True),
+            momentum=number("momentum", self.value("momentum"), below=1, allow_zero=True),
             weight_decay=number("weight_decay", self.value("weight_decay"), allow_zero=True),
             l1=number("l1", given["l1"], allow_zero=True),
             l1_squared=number("l1_squared", given["l1_squared"], allow_zero=True),
@@ -123,4 +176,6 @@ class Defaults:
             phi_rate=self.phi_rate(n_iter * self.n_batches),
             l1_ramp=self.l1_ramp(n_iter * self.n_batches),
             n_restarts=self.n_restarts(),
+            noise_decay=self.noise_decay(),
         )
+        return replace(settings, fallback=self.fallback(settings))

@@ -21,6 +21,7 @@ from rbmkit.likelihood.partition import LogPartition
 from rbmkit.machine.build import build
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
+from rbmkit.sampling.trajectory import Trajectory
 from rbmkit.storage import format1, format2
 from rbmkit.training.settings import Settings
 from rbmkit.training.trainer import Progress, map_leaves
@@ -72,6 +73,12 @@ class Fitted:
     def chains(self) -> Tensor | None:
         """The training chains, or None for a model that was never trained."""
         return self.learner.chains if self.learner.n_updates else None
+
+    @property
+    def trajectory(self) -> Trajectory | None:
+        """The ladder of frozen checkpoints, if training has left one."""
+        tempering = self.learner.tempering
+        return tempering.trajectory if tempering and self.learner.n_updates else None
 
     @property
     def derived(self) -> dict[str, Any]:

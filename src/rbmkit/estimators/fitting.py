@@ -16,6 +16,7 @@ from rbmkit.estimators.checkpoints import Checkpoints
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.estimators.progress import progress_bar
 from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood.partition import is_quick_to_enumerate
 from rbmkit.machine.build import Blueprint, build, sizes_of
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments, initialise
@@ -32,7 +33,7 @@ File = str | os.PathLike[str]
 
 # The settings that no stored state depends on, and that may so change between chunks.
 _ADJUSTABLE = (
-    *("learning_rate", "batch_size", "weight_decay", "l1", "l1_squared"),
+    *("learning_rate", "batch_size", "weight_decay", "noise_decay", "l1", "l1_squared"),
     *("sparsity", "sparsity_weight"),
 )
 _CHUNKED_L1_RAMP = 1000
@@ -98,7 +99,9 @@ def start(
         share = 1 / float(rows.weights.double().square().mean())
     settings = settings_for(model, machine, len(rows), seed, round(share, 6) or share)
     if is_chunk:  # n_iter plans nothing here.
-        settings = replace(settings, phi_rate=1.0, l1_ramp=_CHUNKED_L1_RAMP, n_restarts=0)
+        settings = replace(
+            settings, phi_rate=1.0, l1_ramp=_CHUNKED_L1_RAMP, n_restarts=0, fallback=None
+        )
     mean, variance = (moment.to(**place) for moment in rows.moments())
     model._adapt_to(machine, rows)
     rng = RandomStream(~seed, machine.device)
@@ -174,10 +177,9 @@ def train(
             report = stack.enter_context(progress_bar(type(model).__name__))
             trainer.observers.append(lambda: report(trainer.share_done, trainer.latest))
         trainer.run(lambda: model.callback is not None and model.callback(model))
-        fitted.log_partition = (
-            None  # A callback's may be of these parameters, but is not the run's.
-        )
-        fitted.faults = trainer.faults()
+        fitted.faults, log_z = trainer.assess()
+        # A callback's may be of these parameters, but is not the run's.
+        fitted.log_partition = None if log_z and is_quick_to_enumerate(fitted.machine) else log_z
 
 
 def take_in(model: "BaseRBM", fitted: Fitted, rows: Rows) -> None:
@@ -185,10 +187,11 @@ def take_in(model: "BaseRBM", fitted: Fitted, rows: Rows) -> None:
     learner, seen = fitted.learner, fitted.moments
     mean, variance = rows.moments()
     n_rows = seen.n_rows + len(rows)
-    new = settings_for(model, fitted.machine, n_rows, learner.settings.seed)
+    given = model._arguments() | {"algorithm": learner.settings.algorithm}  # "auto" has chosen.
+    new = model._defaults(given, fitted.machine, n_rows).settings(learner.settings.seed)
     model._adapt_to(fitted.machine, rows)
     adjusted = {name: getattr(new, name) for name in _ADJUSTABLE}
-    learner.settings = replace(learner.settings, n_restarts=0, **adjusted)
+    learner.settings = replace(learner.settings, n_restarts=0, fallback=None, **adjusted)
     # Weights count against those of every row so far, not only against their own chunk's.
     fitted.mean_weight += (rows.mean_weight - fitted.mean_weight) * (len(rows) / n_rows)
     importance = rows.mean_weight / fitted.mean_weight
@@ -197,7 +200,8 @@ def take_in(model: "BaseRBM", fitted: Fitted, rows: Rows) -> None:
     seen.absorb(Moments(mean, variance, seen.activity, importance * len(rows)))
     seen.n_rows = n_rows
     learner.optimizer.follow_mean()
-    fitted.progress = Progress(fitted.progress.epoch, history=fitted.progress.history)
+    old = fitted.progress
+    fitted.progress = Progress(old.epoch, history=old.history, adjustments=old.adjustments)
     fitted.signature = None
 
 

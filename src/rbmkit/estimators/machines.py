@@ -153,8 +153,13 @@ def train(
             mean, variance = (own.to(machine.like) for own in rows.moments())
             data = mean, variance, len(rows)
             moments = machine_moments.initialise(machine, *data, settings.initial_activity, rng)
+        elif settings.algorithm == "ptt":
+            raise ValueError(
+                'algorithm="ptt" needs initialise=True: its ladder begins at no weights.'
+            )
         else:  # A restart would throw away the parameters that were given.
-            moments, settings = _probes(machine, rows, rng)[0], replace(settings, n_restarts=0)
+            moments = _probes(machine, rows, rng)[0]
+            settings = replace(settings, n_restarts=0, fallback=None)
         learner = Learner(machine, settings, moments, sampler, penalty)
         if sampler is not None:
             _check_sampler(sampler, machine, learner.chains)

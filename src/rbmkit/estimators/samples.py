@@ -16,6 +16,7 @@ from rbmkit.machine import variants
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import hidden_activities
 from rbmkit.machine.tensors import side_by_side
+from rbmkit.sampling import trajectory
 from rbmkit.sampling.draw import draw
 from rbmkit.sampling.temperatures import TemperedMachine
 from rbmkit.training.monitor import spread_indices
@@ -60,29 +61,70 @@ def sample(
 ) -> tuple[Tensor, list[str]]:
     """Visible rows of ``machine``, and what is doubtful about them."""
     n_samples = whole("n_samples", n_samples)
-    tempered = choice("method", method, ("gibbs", "tempering")) == "tempering"
+    method = choice("method", method, ("auto", "gibbs", "tempering", "trajectory"))
     n_sweeps = None if is_auto(n_steps) else whole("n_steps", n_steps)
     memory.check_sampling(n_samples, machine.n_even, machine.device)
-    chains, doubts = fitted.chains, []
+    if method == "trajectory" and start is not None:
+        raise ValueError(
+            'method="trajectory" takes no start: its rows begin at the ladder\'s foot.'
+        )
+    if method == "trajectory" or (method == "auto" and fitted.trajectory and start is None):
+        x, doubts = _climbed(fitted, machine, n_samples, rng, n_sweeps)
+    else:
+        x, doubts = _from_chains(fitted, machine, n_samples, rng, n_sweeps, method, start)
+    if not mean:
+        return machine.split(x)[machine.visible_name], doubts
+    inputs = machine.down(machine.sample_odd(machine.up(x), rng))
+    return machine.visible.activity(inputs[machine.visible_name]), doubts
+
+
+def _climbed(
+    fitted: Fitted, machine: Machine, n_samples: int, rng: RandomStream, n_sweeps: int | None
+) -> tuple[Tensor, list[str]]:
+    if fitted.trajectory is None:
+        raise ValueError(trajectory.NO_TRAJECTORY)
+    ladder, chains = fitted.trajectory, fitted.learner.chains
+    found = trajectory.draw(ladder, machine, fitted.moments, chains, n_samples, rng, n_sweeps)
+    doubt = (
+        f"The rows have not mixed in a climb of {found.n_sweeps} sweeps: they descend from only "
+        f"about {found.n_effective:.0f} independent ones. The samples may weigh the model's modes "
+        "wrongly. Try a larger n_steps (--steps)."
+    )
+    return found.rows, [doubt] * (found.n_effective < found.n_needed)
+
+
+def _from_chains(
+    fitted: Fitted,
+    machine: Machine,
+    n_samples: int,
+    rng: RandomStream,
+    n_sweeps: int | None,
+    method: str,
+    start: Rows | None,
+) -> tuple[Tensor, list[str]]:
+    chains = fitted.chains
     if start is not None:
         chains = fitted.completed(start.take(spread_indices(len(start), _MOST_STARTS)), rng)
     elif chains is None:
         chains = TemperedMachine(machine, fitted.moments).draw_base(n_samples, rng)
-    result = draw(
+    may_choose = method == "auto" and start is None and n_sweeps is None
+    tempered = None if may_choose else method == "tempering"
+    found = draw(
         machine, fitted.moments, chains, n_samples, rng, tempered=tempered, n_sweeps=n_sweeps
     )
-    if not result.has_mixed:
-        remedy = "a large n_steps (--steps)" if tempered else 'method="tempering" (--method)'
-        doubts.append(
-            f"The chains have not mixed in {2 * result.burn_in} sweeps: those from the data "
-            "and from noise have not met, or move too slowly (autocorrelation time "
-            f"{result.autocorrelation_time:.0f} sweeps or more). The samples may weigh the "
-            f"model's modes wrongly. Try {remedy}."
-        )
-    if not mean:
-        return machine.split(result.rows)[machine.visible_name], doubts
-    inputs = machine.down(machine.sample_odd(machine.up(result.rows), rng))
-    return machine.visible.activity(inputs[machine.visible_name]), doubts
+    if found.has_mixed:
+        return found.rows, []
+    remedy = 'method="tempering" (--method), or fit with algorithm="ptt"'
+    if fitted.trajectory is not None:
+        remedy = 'method="trajectory" (--method)'
+    elif method == "tempering":
+        remedy = 'a large n_steps (--steps), or fit with algorithm="ptt"'
+    return found.rows, [
+        f"The chains have not mixed in {n_sweeps or 2 * found.burn_in} sweeps: those from the data "
+        "and from noise have not met, or move too slowly (autocorrelation time "
+        f"{found.autocorrelation_time:.0f} sweeps or more). The samples may weigh the "
+        f"model's modes wrongly. Try {remedy}."
+    ]
 
 
 def moved(fitted: Fitted, v: Tensor, rng: RandomStream, n_sweeps: int) -> Tensor:

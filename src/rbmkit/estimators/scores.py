@@ -63,7 +63,8 @@ def _expected_log_density(fitted: Fitted, v: Tensor, chunk: Any) -> Tensor:
     """
     encoding, machine, chunk = fitted.encoding, fitted.precise, cells.dense(chunk)
     is_gap = cells.missing(chunk) & ~encoding.columns.is_empty
-    gappy, total = is_gap.any(1), v.new_zeros(len(v))
+    gappy: Any = is_gap.any(1)  # It indexes tensors too.
+    total = v.new_zeros(len(v))
     if not gappy.all():
         total[~gappy] = _log_density(fitted, v[~gappy], chunk[~gappy])
     v, chunk, is_gap = v[gappy], chunk[gappy], is_gap[gappy]
@@ -111,9 +112,10 @@ def log_partition(
         fitted.moments,
         fitted.chains,
         fitted.rng(random_state),
-        method=choice("method", method, ("auto", "exact", "ais")),
+        method=choice("method", method, ("auto", "exact", "ais", "trajectory")),
         n_chains=n_chains,
         n_steps=n_steps,
+        trajectory=fitted.trajectory,
     )
     return found
 

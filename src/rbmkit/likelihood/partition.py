@@ -1,7 +1,7 @@
 """log Z: exact where that is quick, and otherwise annealed both ways."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,7 +12,9 @@ from rbmkit.likelihood.exact import cheapest_enumeration, enumerate_log_partitio
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
 from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
+from rbmkit.sampling.population import Population, climb, walk
 from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
+from rbmkit.sampling.trajectory import NO_TRAJECTORY, FrozenModels, Trajectory
 
 QUICK_ENUMERATION = 3e9  # Unit evaluations: a few seconds.
 _HOPELESS_ENUMERATION = 1e14
@@ -20,6 +22,7 @@ _FIRST_STEPS, _MOST_STEPS = 250, 16_000
 _DEFAULT_WORK = 7e11  # Multiply-adds of upward passes in one direction.
 _WANTED_STDERR = 0.05
 _TOLERATED_GAP = 0.5
+_CLIMBERS_A_CHAIN = 20  # A climb is short, and needs many rows to weigh the modes.
 _MOST_UNROLLED = 2**24  # Cells. The test of properness needs dense weights.
 
 
@@ -27,11 +30,13 @@ _MOST_UNROLLED = 2**24  # Cells. The test of properness needs dense weights.
 class LogPartition:
     """log Z in nats.
 
-    ``method`` is ``"exact"`` or ``"ais"``. ``forward`` anneals up from independent units and
-    tends to be low; ``reverse`` anneals down from the model's chains and tends to be high. Neither
-    is a bound. Where they ``agree``, ``value`` is their mean; otherwise it is the larger, which
-    gives the lower likelihood. ``stderr`` counts half the gap between them. ``is_proper`` is false
-    for a spike-and-slab density that, as far as can be shown, only its ball keeps finite.
+    ``method`` is ``"exact"``, ``"ais"`` over temperatures, or ``"trajectory"`` over the ladder that
+    training left. ``forward`` anneals up from independent units and tends to be low; ``reverse``
+    anneals down from the model's chains and tends to be high. Neither is a bound. Where they
+    ``agree``, ``value`` is their mean, or on a trajectory the forward one, which has more rows;
+    otherwise it is the larger, which gives the lower likelihood. ``stderr`` counts half the gap
+    between them. ``is_proper`` is false for a spike-and-slab density that, as far as can be shown,
+    only its ball keeps finite.
     """
 
     value: float
@@ -80,6 +85,13 @@ def _step_counts(machine: Machine, n_chains: int) -> list[int]:
     return counts
 
 
+def _is_proper(machine: Machine) -> bool:
+    can_unroll = machine.visible.size * (machine.visible.size + machine.n_hidden) <= _MOST_UNROLLED
+    return machine.radius is None or (
+        can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
+    )
+
+
 def annealed_log_partition(
     tempered: TemperedMachine,
     chains: Tensor | None,
@@ -88,10 +100,7 @@ def annealed_log_partition(
     rng: RandomStream,
 ) -> LogPartition:
     machine = tempered.machine
-    can_unroll = machine.visible.size * (machine.visible.size + machine.n_hidden) <= _MOST_UNROLLED
-    is_proper = machine.radius is None or (
-        can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
-    )
+    is_proper = _is_proper(machine)
     for steps in [n_steps] if n_steps else _step_counts(machine, n_chains):
         ladder = Temperatures.for_annealing(tempered, steps)
         up, start = annealing.forward(ladder, n_chains, rng)
@@ -105,6 +114,28 @@ def annealed_log_partition(
     return result
 
 
+def trajectory_log_partition(
+    trajectory: Trajectory, ladder: FrozenModels, chains: Tensor, n_climbers: int, rng: RandomStream
+) -> tuple[LogPartition, Population]:
+    """log Z by a climb, checked by a descent from the training ``chains``, and the climb's rows.
+
+    The descent has fewer rows. It counts only if it finds mass that the climb has missed.
+    """
+    machine, up = ladder.machine, climb(ladder, n_climbers, trajectory.clusters, rng)
+    start = chains[torch.arange(max(n_climbers // 5, 2), device=chains.device) % len(chains)]
+    start = machine.sweep(start, rng, n_sweeps=ladder.oldest // 8)
+    down = walk(ladder, Population.of(start), range(len(ladder)), trajectory.clusters, rng)
+    reverse = float(ladder.base_log_partition()) - down.log_partition
+    estimates = (
+        annealing.Estimate(up.log_partition, up.stderr),
+        annealing.Estimate(reverse, down.stderr),
+    )
+    found = replace(_combine(*estimates, _is_proper(machine)), method="trajectory")
+    if found.agree or reverse < up.log_partition:
+        found = replace(found, value=up.log_partition, agree=True)
+    return found, up
+
+
 def log_partition(
     machine: Machine,
     moments: Moments,
@@ -114,9 +145,10 @@ def log_partition(
     method: str = "auto",
     n_chains: int = 100,
     n_steps: int | None = None,
+    trajectory: Trajectory | None = None,
 ) -> LogPartition:
     """See ``LogPartition``. ``chains`` are the training chains, if there are any."""
-    enumeration = None if method == "ais" else cheapest_enumeration(machine)
+    enumeration = None if method in ("ais", "trajectory") else cheapest_enumeration(machine)
     limit = _HOPELESS_ENUMERATION if method == "exact" else QUICK_ENUMERATION
     if enumeration is not None and enumeration.cost <= limit:
         value = enumerate_log_partition(machine, enumeration)
@@ -125,8 +157,21 @@ def log_partition(
         no_sum = "the ball has no closed form" if machine.radius else "neither side can be listed"
         cause = no_sum if enumeration is None else "there are too many states"
         raise ValueError(f'log Z cannot be computed exactly: {cause}. Use method="ais".')
+    if method != "ais" and trajectory is not None and chains is not None:
+        ladder = trajectory.ladder(machine, moments, chains, n_steps)
+        return trajectory_log_partition(
+            trajectory, ladder, chains, _CLIMBERS_A_CHAIN * n_chains, rng
+        )[0]
+    if method == "trajectory":
+        raise ValueError(NO_TRAJECTORY)
     tempered = TemperedMachine(machine, moments)
     return annealed_log_partition(tempered, chains, n_chains, n_steps, rng)
+
+
+def is_quick_to_enumerate(machine: Machine) -> bool:
+    """Whether ``log_partition`` is exact by default."""
+    enumeration = cheapest_enumeration(machine)
+    return enumeration is not None and enumeration.cost <= QUICK_ENUMERATION
 
 
 def rough_log_partition(machine: Machine, moments: Moments) -> float:

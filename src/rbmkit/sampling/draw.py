@@ -20,11 +20,12 @@ _FIRST_SWEEPS, _MOST_SWEEPS = 64, 8192
 _PILOT_WORK = 2e11  # Multiply-adds of upward passes.
 _FIRST_RUNGS, _MOST_RUNGS = 8, 48
 _MOST_ROWS_AT_ONCE = 2048
+_CHEAP_TO_TEMPER = 30_000  # Weights.
 
 
 class Draw(NamedTuple):
     rows: Tensor
-    autocorrelation_time: float  # In sweeps; NaN if the burn-in was given.
+    autocorrelation_time: float  # In sweeps.
     burn_in: int
     has_mixed: bool
 
@@ -61,7 +62,12 @@ def _cycled(rows: Tensor, n_rows: int) -> Tensor:
 
 
 def _pilot(
-    machine: Machine, moments: Moments, start: Tensor, betas: Tensor | None, rng: RandomStream
+    machine: Machine,
+    moments: Moments,
+    start: Tensor,
+    betas: Tensor | None,
+    rng: RandomStream,
+    most_sweeps: int = _MOST_SWEEPS,
 ) -> tuple[float, int, bool]:
     """Run chains from ``start`` and from noise, doubling their length until they have mixed.
 
@@ -79,7 +85,7 @@ def _pilot(
         total *= 2
         time = stride * mixing.autocorrelation_time(trace)
         has_mixed = 10 * time <= total and mixing.have_met(*trace.split(_PILOT_CHAINS, 1))
-        if has_mixed or 2 * total > min(_MOST_SWEEPS, affordable):
+        if has_mixed or 2 * total > min(most_sweeps, affordable):
             return time, total, has_mixed
 
 
@@ -90,18 +96,28 @@ def draw(
     n_samples: int,
     rng: RandomStream,
     *,
-    tempered: bool,
+    tempered: bool | None,
     n_sweeps: int | None,
 ) -> Draw:
-    """Samples from chains begun at the rows ``start``, after ``n_sweeps`` or a measured burn-in."""
+    """Samples from chains begun at the rows ``start``, after ``n_sweeps`` or a measured burn-in.
+
+    With ``tempered=None``, a small machine is tempered if that mixes and plain chains do not.
+    """
     start = start[rng.uniform(1, len(start))[0].argsort()]
     betas = _tuned_betas(machine, moments, start, rng) if tempered else None
-    time, burn_in, has_mixed = math.nan, n_sweeps or 0, True
     if n_sweeps is None:
         time, total, has_mixed = _pilot(machine, moments, start, betas, rng)
+        if tempered is None and not has_mixed and machine.work_per_row <= _CHEAP_TO_TEMPER:
+            ladder = _tuned_betas(machine, moments, start, rng)
+            if (trial := _pilot(machine, moments, start, ladder, rng, _MOST_SWEEPS // 4))[2]:
+                betas, (time, total, has_mixed) = ladder, trial
         # Chains met within the pilot's first half, which may take longer than a few times.
         burn_in = max(math.ceil(5 * time), total // 2) if has_mixed else total // 2
-    spacing = burn_in if math.isnan(time) else min(math.ceil(2 * time), burn_in)
+        spacing = min(math.ceil(2 * time), burn_in)
+    else:  # The check has a stream of its own, so that it changes no sample.
+        checking, most_sweeps = RandomStream(0, machine.device), min(16 * n_sweeps, _MOST_SWEEPS)
+        time, _, has_mixed = _pilot(machine, moments, start, betas, checking, most_sweeps)
+        burn_in, spacing, has_mixed = n_sweeps, n_sweeps, has_mixed and time <= n_sweeps + 1
     most_rows = min(_MOST_ROWS_AT_ONCE, machine.rows_per_block)
     most_chains = max(1, most_rows // (1 if betas is None else len(betas)))
     n_rounds = math.ceil(n_samples / most_chains)

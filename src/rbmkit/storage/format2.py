@@ -20,10 +20,12 @@ SETTINGS = _unchanged(
     """
     learning_rate batch_size n_iter algorithm gibbs_steps n_chains n_temperatures optimizer momentum
     weight_decay l1 l1_squared schedule center sparsity sparsity_weight early_stopping patience seed
-    initial_activity phi_rate n_restarts l1_ramp gap_sweeps mean_field_passes
+    initial_activity phi_rate n_restarts l1_ramp gap_sweeps deep_sweeps noise_decay fallback
     """
 )
-PROGRESS = _unchanged("epoch batch history has_diverged best best_score n_without_gain cooling")
+PROGRESS = _unchanged(
+    "epoch batch history has_diverged best best_score n_without_gain cooling adjustments"
+)
 LOG_PARTITION = _unchanged("value stderr forward reverse method agree is_proper")
 
 _COUNTS = ("epoch", "updates")

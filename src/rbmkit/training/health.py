@@ -9,12 +9,14 @@ from torch import Tensor
 
 from rbmkit.data.rows import Rows
 from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood.partition import LogPartition, trajectory_log_partition
 from rbmkit.machine.layers.gated import Gated
 from rbmkit.machine.moments import hidden_activities
 from rbmkit.machine.unrolled import has_slabs
 from rbmkit.sampling.mixing import persistence
 from rbmkit.sampling.temperatures import TemperedMachine
 from rbmkit.training import monitor
+from rbmkit.training.modes import DataModes
 from rbmkit.training.update import Learner
 
 _TOLERATED_SHARE = 0.1
@@ -22,6 +24,8 @@ _MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
 _STUCK_SWEEPS = 50
 _LEAST_VARIETY = 0.1
 _ERASED = 0.03  # A unit with no weight above this is no stronger than at the start.
+_LEAST_JUDGED_UPDATES = 500  # Runs of plain chains that are shorter are not meant for sampling.
+_CLIMBERS = 2000
 _MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
 
 
@@ -94,7 +98,7 @@ def _stuck_chains(learner: Learner) -> Iterator[str]:
         yield (
             f"The training chains are stuck: after {_STUCK_SWEEPS} sweeps they keep a correlation "
             f"of {correlation:.2f} with where they began. Raise weight_decay, or use "
-            'algorithm="pt".'
+            'algorithm="ptt".'
         )
         return
     # Chains that all sit in one mode have nothing to correlate, but they vary too little.
@@ -102,7 +106,7 @@ def _stuck_chains(learner: Learner) -> Iterator[str]:
     if found < _LEAST_VARIETY * wanted and len(v) * wanted > _MIN_ROWS:
         yield (
             f"The training chains are stuck together: they have {found / wanted:.0%} of the data's "
-            'variance, so samples will look alike. Lower learning_rate, or use algorithm="pt".'
+            'variance, so samples will look alike. Lower learning_rate, or use algorithm="ptt".'
         )
 
 
@@ -148,6 +152,52 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
     if has_run_away(learner, rows):
         faults.append(
             "The chains froze, and the model has put nearly all its mass in one mode: it is worse "
-            'than independent columns. Lower learning_rate tenfold, or use algorithm="pt".'
+            'than independent columns. Lower learning_rate tenfold, or use algorithm="ptt".'
         )
     return faults if validation is None else [*faults, *_overfitting(learner, rows, validation)]
+
+
+def _misfit(learner: Learner, x: Tensor, samples: Tensor, n_effective: float) -> Iterator[str]:
+    remedy = "Raise n_iter (--epochs)"
+    if learner.tempering is None:
+        remedy += ', or use algorithm="ptt"'
+    for is_narrow, how in DataModes(learner.machine, x).mismatches(samples, n_effective):
+        cause = "The run was too short" if is_narrow else "The modes are misweighted"
+        yield f"{cause}. The model's samples differ from the data: {how}. {remedy}."
+
+
+def _missed_mass(learner: Learner, x: Tensor, log_z: LogPartition) -> Iterator[str]:
+    """No climb can see a mode that it never enters, but the data's own rows may lie there."""
+    machine = learner.machine
+    if machine.visible.n_states == math.inf or (x != x.round()).any():
+        return
+    log_total = float((-machine.free_energy(x.unique(dim=0))).logsumexp(0)) - log_z.value
+    if log_total > 0.1 + 3 * log_z.stderr:
+        yield (
+            "The ladder has missed a mode: distinct training rows have probabilities that sum to "
+            f"exp({log_total:.1f}), so scores are too high. Lower learning_rate, or raise n_chains."
+        )
+
+
+def assess(
+    learner: Learner, rows: Rows, validation: Rows | None, *, is_done: bool
+) -> tuple[list[str], LogPartition | None]:
+    """A run's faults, and the log Z of the fresh climb that they are judged by, if there is one."""
+    faults, machine = diagnose(learner, rows, validation), learner.machine
+    is_long = learner.n_updates >= _LEAST_JUDGED_UPDATES and learner.settings.algorithm != "cd"
+    if not (is_done and learner.n_updates and (is_long or learner.tempering)):
+        return faults, None
+    x, log_z = monitor.weighted_probe(learner, rows, _MOST_ROWS), None
+    samples, n_effective = learner.chains, float(len(learner.chains))
+    if learner.tempering is not None:
+        rng = RandomStream(~learner.settings.seed, machine.device)
+        trajectory = learner.tempering.trajectory
+        ladder = trajectory.ladder(machine, learner.moments, learner.chains)
+        log_z, population = trajectory_log_partition(
+            trajectory, ladder, learner.chains, _CLIMBERS, rng
+        )
+        samples, n_effective = population.draw(_CLIMBERS, rng), population.n_effective
+        faults += _missed_mass(learner, x, log_z)
+    if len(rows) >= _MIN_ROWS:
+        faults += _misfit(learner, x, samples, n_effective)
+    return faults, log_z

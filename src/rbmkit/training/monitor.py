@@ -11,9 +11,11 @@ from rbmkit.likelihood.partition import rough_log_partition
 from rbmkit.likelihood.rows import free_energy
 from rbmkit.machine.moments import hidden_activities
 from rbmkit.machine.tensors import side_by_side
+from rbmkit.sampling.population import at_quantiles
 from rbmkit.training.update import Learner
 
 _MOST_VALIDATION_ROWS = 2000
+_MOST_BLOCKS = 4
 
 Offset = Callable[[Tensor], Tensor]
 
@@ -24,12 +26,35 @@ def spread_indices(n_rows: int, n_wanted: int) -> Tensor:
     return torch.arange(n_wanted) * n_rows // n_wanted
 
 
-def probes(learner: Learner, rows: Rows, n_wanted: int) -> Iterator[Tensor]:
-    """Blocks of evenly spaced rows as the even side. The learner's own stream is left alone."""
-    for indices in spread_indices(len(rows), n_wanted).split(learner.machine.rows_per_block):
-        v = rows.take(indices)
+def completed(learner: Learner, rows: Rows, indices: Tensor) -> Iterator[Tensor]:
+    """Blocks of rows, completed to the even side without the learner's stream."""
+    for block in indices.split(learner.machine.rows_per_block):
+        v = rows.take(block)
         posterior = learner.gap_posterior if v.isnan().any() else learner.posterior
         yield posterior.infer(v, RandomStream(0, v.device))
+
+
+def probes(learner: Learner, rows: Rows, n_wanted: int) -> Iterator[Tensor]:
+    """Such blocks of evenly spaced rows."""
+    return completed(learner, rows, spread_indices(len(rows), n_wanted))
+
+
+def weighted_indices(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
+    """Row numbers in proportion to the rows' weights, as many as fit in a few blocks.
+
+    They are shuffled first, since an even spacing could keep step with a pattern in the order.
+    """
+    n_wanted = min(n_wanted, len(rows), _MOST_BLOCKS * learner.machine.rows_per_block)
+    order = torch.as_tensor(rows.order(0))
+    if rows.weights is not None:
+        weights, quantiles = rows.weights.cpu().double()[order], torch.arange(n_wanted) + 0.5
+        order = order[at_quantiles(weights / weights.sum(), quantiles / n_wanted)]
+    return order[:n_wanted].sort().values
+
+
+def weighted_probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
+    """Those rows, completed."""
+    return torch.cat([*completed(learner, rows, weighted_indices(learner, rows, n_wanted))])
 
 
 def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
@@ -67,10 +92,11 @@ def rough_free_energies(
 
 
 def likelihoods(
-    learner: Learner, rows: Rows, validation: Rows, offset: Offset | None
+    learner: Learner, rows: Rows, validation: Rows, offset: Offset | None, log_z: float | None
 ) -> dict[str, float]:
-    """Rough mean log-likelihoods."""
-    log_z = rough_log_partition(learner.machine, learner.moments)
+    """Rough mean log-likelihoods. ``log_z`` is given if training tracks it."""
+    if log_z is None:
+        log_z = rough_log_partition(learner.machine, learner.moments)
     return {
         name: -float(torch.dot(*rough_free_energies(learner, own, offset))) - log_z
         for name, own in (("log_likelihood", rows), ("validation_log_likelihood", validation))

@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
-ALGORITHMS = ("pcd", "cd", "pt")
+ALGORITHMS = ("auto", "pcd", "cd", "pt", "ptt")
 OPTIMIZERS = ("adam", "sgd")
 SCHEDULES = ("linear", "cosine", "constant")
 
@@ -36,7 +37,9 @@ class Settings:
     n_restarts: int = 0  # How often a run whose chains freeze may start again at a lower rate.
     l1_ramp: int = 1  # The updates over which the ``l1`` penalty rises from zero.
     gap_sweeps: int = 5  # Clamped sweeps that draw a batch's gaps.
-    mean_field_passes: int = 10  # In the positive phase of a deep machine.
+    deep_sweeps: int = 10  # Clamped sweeps that draw a deep machine's hidden layers.
+    noise_decay: float = 0.0  # More weight decay, which spares the data's leading components.
+    fallback: dict[str, Any] | None = None  # What changes if plain chains turn out not to mix.
 
 
 def rate_factor(schedule: str, progress: float) -> float:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rbmkit.data.cells import Array
 from rbmkit.data.rows import Rows
+from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.tensors import Parameters
 from rbmkit.sampling.sampler import SamplerState
 from rbmkit.training.process_group import ProcessGroup
@@ -34,6 +35,10 @@ class Shard:
         learner.begin_update(rate)
         learner.apply(*self.gradient(indices))
         learner.end_update()
+
+    def chains_and_stream(self) -> tuple[Tensor, RandomStream]:
+        """This process's live chains, and a stream to move them with."""
+        return self.learner.chains, self.learner.rng
 
     def scatter(self) -> None:
         """Take this process's chains from the learner."""
@@ -67,8 +72,7 @@ class RankShard(Shard):
     def gradient(self, indices: Array) -> tuple[Parameters, Tensor]:
         group, worker = self.group, self._worker
         local = np.array_split(indices, group.size)[group.rank]
-        # Each rank's draws branch off the common stream, which is thus all there is to save.
-        worker.rng.state.copy_(self.learner.rng.counters(group.size)[group.rank])
+        self._branch_stream()
         # A rank left with no row works on a stand-in that counts for nothing.
         gradient, activity = Shard(worker, self.rows).gradient(local if len(local) else indices[:1])
         shared = [own for own in worker.sampler_state.shared.values() if own.is_floating_point()]
@@ -83,6 +87,14 @@ class RankShard(Shard):
             value.copy_(total.view_as(value) / group.size)
         named = zip(gradient.items(), pieces, strict=False)
         return {name: piece.view(like.shape) for (name, like), piece in named}, activity
+
+    def _branch_stream(self) -> None:
+        """Each rank's draws branch off the common stream, which is thus all there is to save."""
+        self._worker.rng.state.copy_(self.learner.rng.counters(self.group.size)[self.group.rank])
+
+    def chains_and_stream(self) -> tuple[Tensor, RandomStream]:
+        self._branch_stream()
+        return self._worker.chains, self._worker.rng
 
     def _weight_share(self, local: Array, indices: Array) -> Tensor | float:
         weights, even = self.rows.weights, len(local) / len(indices)

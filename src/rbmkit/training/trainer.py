@@ -1,5 +1,6 @@
 """The one training loop: epochs, the rate schedule, divergence and early stopping."""
 
+import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -8,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from rbmkit.data.cells import Array
 from rbmkit.data.rows import Rows
-from rbmkit.training import health, monitor
+from rbmkit.likelihood.partition import LogPartition
+from rbmkit.training import health, monitor, restarts
 from rbmkit.training.graph import lone_shard
 from rbmkit.training.process_group import LostRankError, ProcessGroup
+from rbmkit.training.ptt import TrajectoryTraining
 from rbmkit.training.settings import Settings, rate_factor
 from rbmkit.training.shard import RankShard
 from rbmkit.training.update import Learner
@@ -19,6 +23,8 @@ from rbmkit.training.update import Learner
 _UPDATES_A_CHECK = 250
 _DIVERGED = 1e6  # Inputs are standardised, so no sound parameter comes near this.
 _VALIDATIONS_A_RUN = 20
+
+_log = logging.getLogger("rbmkit")
 
 
 @dataclass
@@ -33,6 +39,7 @@ class Progress:
     best_score: float | None = None
     n_without_gain: int = 0
     cooling: list[float] | None = None  # After an early stop: first epoch, last, and rate factor.
+    adjustments: list[str] = field(default_factory=list)  # What the trainer changed on its own.
 
 
 def map_leaves(function: Callable[[Any], Any], kind: type, tree: Any) -> Any:
@@ -66,12 +73,25 @@ class Trainer:
         self.offset, self.group = offset, group or ProcessGroup()
         self.observers: list[Callable[[], None]] = []
         self.n_batches = math.ceil(len(rows) / learner.settings.batch_size)
-        is_alone = self.group.size == 1
+        self._last_good: tuple[dict[str, Any], Progress] | None = None
+        self._set_up()
+
+    def _set_up(self) -> None:
+        learner, rows, group = self.learner, self.rows, self.group
         self._shard = (
-            lone_shard(learner, rows) if is_alone else RankShard(learner, rows, self.group)
+            lone_shard(learner, rows) if group.size == 1 else RankShard(learner, rows, group)
         )
         self._shard.scatter()
-        self._last_good: tuple[dict[str, Any], Progress] | None = None
+        self._ptt = (
+            TrajectoryTraining(self._shard, group, self._note) if learner.tempering else None
+        )
+
+    def _note(self, adjustment: str) -> None:
+        """Record a change that the user did not ask for, and show it."""
+        line = f"After {self.learner.n_updates:,} updates: {adjustment}"
+        self.progress.adjustments = [*self.progress.adjustments, line]
+        if self.group.is_leader:
+            _log.warning(line)
 
     @property
     def settings(self) -> Settings:
@@ -89,6 +109,10 @@ class Trainer:
     @property
     def share_done(self) -> float:
         return self.epochs_done / self.n_epochs
+
+    @property
+    def is_done(self) -> bool:
+        return self.progress.epoch >= self.n_epochs and not self.progress.has_diverged
 
     @property
     def latest(self) -> dict[str, float]:
@@ -126,6 +150,8 @@ class Trainer:
             self._restore(progress.best)
             if progress.epoch >= self.n_epochs:
                 progress.best = None
+        if self._ptt and self.is_done and (log_z := self._ptt.finish()) is not None:
+            progress.history[-1]["log_partition"] = log_z
 
     def run_epoch(self, factor: Callable[[], float]) -> bool:
         """Pass over the rows once. False means that it diverged and went back, or started again."""
@@ -135,12 +161,10 @@ class Trainer:
         order = self.rows.order(self.settings.seed + progress.epoch)
         # Batches differ by at most one row, so that no short last batch weighs its rows more.
         size, n_larger = divmod(len(order), self.n_batches)
-        rate = 0.0
+        rate, first_update = 0.0, learner.n_updates - progress.batch
         for batch in range(progress.batch, self.n_batches):
             start = batch * size + min(batch, n_larger)
-            rate = learner.settings.learning_rate * factor()
-            indices = order[start : start + size + (batch < n_larger)]
-            self._shard.update(indices, rate)
+            rate = self._update(order[start : start + size + (batch < n_larger)], factor())
             progress.batch += 1
             is_last = progress.batch == self.n_batches
             is_checked = is_last or learner.n_updates % _UPDATES_A_CHECK == 0
@@ -156,25 +180,53 @@ class Trainer:
                 self._notify()
         progress.epoch, progress.batch = progress.epoch + 1, 0
         entry = {"epoch": progress.epoch, "updates": learner.n_updates, "learning_rate": rate}
+        if self._ptt and (log_z := self._ptt.log_partition_frozen_after(first_update)) is not None:
+            entry["log_partition"] = log_z
         progress.history.append(entry | monitor.quick_measures(learner, self.rows))
         return True
 
+    def _update(self, indices: Array, factor: float) -> float:
+        """Learn from one batch. Gives the rate that was used."""
+        if self._ptt:
+            return self._ptt.update(indices, factor, self._share_of_plan)
+        rate = self.settings.learning_rate * factor
+        self._shard.update(indices, rate)
+        return rate
+
+    @property
+    def _share_of_plan(self) -> float:
+        """``share_done``, or 0 for chunks that go on past the planned epochs."""
+        return self.share_done if self.progress.epoch < self.n_epochs else 0.0
+
     def _start_again_if_frozen(self) -> bool:
-        learner = self.learner
-        if not (
-            self.settings.n_restarts and self.group.any(health.has_run_away(learner, self.rows))
-        ):
+        learner, progress = self.learner, self.progress
+        if not (self.settings.n_restarts or self.settings.fallback):
             return False
-        learner.start_again()
-        self._shard.scatter()
-        vars(self.progress).update(vars(Progress()))
+        found = self.group.on_leader(
+            lambda: restarts.restart(learner, self.rows, self._share_of_plan)
+        )
+        if found is None:
+            return False
+        settings, reason = found
+        self._note(reason)
+        learner.start_again(settings)
+        self._set_up()
+        vars(progress).update(vars(Progress(adjustments=progress.adjustments)))
+        self._remember()
         return True
 
     def faults(self) -> list[str]:
         """What is wrong with the model as it stands, each with its remedy."""
+        return self.assess()[0]
+
+    def assess(self) -> tuple[list[str], LogPartition | None]:
+        """Those faults, and log Z if the run ended on a ladder."""
+        learner = self.learner
         if self.progress.has_diverged:
-            return [health.divergence(self.learner)]
-        return health.diagnose(self.learner, self.rows, self.validation)
+            return [health.divergence(learner)], None
+        return self.group.on_leader(
+            lambda: health.assess(learner, self.rows, self.validation, is_done=self.is_done)
+        )
 
     def is_sound(self) -> bool:
         """Make the learner's state whole, and say whether it is fit to keep."""
@@ -184,8 +236,10 @@ class Trainer:
         return not self.group.any(not ends.abs().max() < _DIVERGED)
 
     def _snapshot(self) -> dict[str, Any]:
-        state: dict[str, Any] = map_leaves(torch.clone, Tensor, self.learner.state())
-        return state
+        state = self.learner.state()
+        unchanging = {"tempering": state.pop("tempering")}
+        copied: dict[str, Any] = map_leaves(torch.clone, Tensor, state)
+        return copied | unchanging
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.learner.restore(state)
@@ -206,8 +260,9 @@ class Trainer:
         stride = max(1, settings.n_iter // _VALIDATIONS_A_RUN)
         if progress.epoch % stride and progress.epoch < self.n_epochs:
             return
+        log_z = self._ptt.log_partition() if self._ptt else None
         progress.history[-1] |= self.group.on_leader(
-            lambda: monitor.likelihoods(self.learner, self.rows, validation, self.offset)
+            lambda: monitor.likelihoods(self.learner, self.rows, validation, self.offset, log_z)
         )
         score = progress.history[-1]["validation_log_likelihood"]
         if not settings.early_stopping:

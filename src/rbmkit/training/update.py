@@ -1,7 +1,7 @@
 """One update of a machine, and all the state that the next one depends on."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, cast
 
 import torch
@@ -20,12 +20,15 @@ from rbmkit.sampling.sampler import ContrastiveDivergence, PersistentChains, Sam
 from rbmkit.sampling.temperatures import TemperedMachine
 from rbmkit.training.optimizer import Optimizer
 from rbmkit.training.penalties import Penalty, SparsityPenalty, l1_slopes, penalty_slopes
+from rbmkit.training.reservoir import Tempering
 from rbmkit.training.settings import Settings
+from rbmkit.training.whitening import Whitening
 
 _ACTIVITY_DECAY = 0.9
 
 SAMPLERS: dict[str, Callable[[Settings, Moments], Sampler]] = {
     "pcd": lambda settings, _: PersistentChains(settings.gibbs_steps),
+    "ptt": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "cd": lambda settings, _: ContrastiveDivergence(settings.gibbs_steps),
     "pt": lambda own, moments: ParallelTempering(moments, own.n_temperatures, own.gibbs_steps),
 }
@@ -50,16 +53,22 @@ class Learner:
         self.rng = RandomStream(settings.seed, machine.device)
         self.sampler = sampler or SAMPLERS[settings.algorithm](settings, moments)
         self.sampler_state = self._new_chains()
-        self.posterior = posterior_of(machine, moments, settings.mean_field_passes)
+        self.posterior = posterior_of(machine, moments, settings.deep_sweeps)
         self.gap_posterior = Clamped(self.posterior, settings.gap_sweeps)
         self.optimizer = Optimizer(machine, settings, moments)
         self.penalty, self.n_updates = penalty, 0
+        self.tempering = Tempering.starting_at(machine) if settings.algorithm == "ptt" else None
         self._sparsity = SparsityPenalty(machine, moments)
         self._even_weights: dict[tuple[int, int], tuple[Tensor, Tensor]] = {}
 
     def _new_chains(self) -> SamplerState:
         tempered = TemperedMachine(self.machine, self.moments)
         return self.sampler.init(tempered.draw_base(self.settings.n_chains, self.rng))
+
+    @functools.cached_property
+    def whitening(self) -> Whitening:
+        """What steadies the modes' weights, in a run on the ladder."""
+        return Whitening(self.machine, self.moments)
 
     @property
     def chains(self) -> Tensor:
@@ -124,7 +133,9 @@ class Learner:
         if self.penalty is not None:
             own = penalty_slopes(machine, self.penalty)
             slopes = {name: slope + slopes.get(name, 0) for name, slope in own.items()}
-        self.optimizer.step(gradient, slopes, settings.weight_decay, pushes)
+        if settings.noise_decay:
+            slopes = slopes | self.whitening.spared(settings.noise_decay, slopes)
+        self.optimizer.step(gradient, slopes, settings.weight_decay + settings.noise_decay, pushes)
         machine.constrain()
 
     def update(
@@ -142,15 +153,13 @@ class Learner:
         self.n_updates += 1
         self.sampler.adapt(self.sampler_state)
 
-    def start_again(self) -> None:
-        """Forget all that was learned, and use up a restart to go on at a fifth of the rate."""
+    def start_again(self, settings: Settings) -> None:
+        """Forget all that was learned, and take other settings."""
         machine, moments, old = self.machine, self.moments, self.settings
-        self.settings = replace(
-            old, learning_rate=old.learning_rate / 5, n_restarts=old.n_restarts - 1
-        )
         data = moments.mean, moments.variance, moments.n_rows
         moments.activity.copy_(initialise(machine, *data, old.initial_activity, self.rng).activity)
-        self.restore(Learner(machine, self.settings, moments, self.sampler).state())
+        sampler = self.sampler if settings.algorithm == old.algorithm else None
+        vars(self).update(vars(Learner(machine, settings, moments, sampler, self.penalty)))
 
     def state(self) -> dict[str, Any]:
         """Everything that an update changes. The tensors are the live ones."""
@@ -168,6 +177,7 @@ class Learner:
             },
             "random": self.rng.state,
             "n_updates": self.n_updates,
+            "tempering": self.tempering and self.tempering.to_state(),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -185,5 +195,6 @@ class Learner:
         self.moments.n_rows = state["moments"]["n_rows"]
         self.optimizer.follow_mean()
         self.rng.state.copy_(state["random"])
-        self.n_updates = state["n_updates"]
+        self.n_updates, tempering = state["n_updates"], state.get("tempering")
+        self.tempering = tempering and Tempering.from_state(tempering, self.machine)
         self.optimizer.clock.set_step(self.n_updates)

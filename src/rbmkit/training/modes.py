@@ -1,0 +1,90 @@
+"""Whether chains cross between the data's modes, and whether a model gives each its share."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+from rbmkit.sampling.clusters import k_means, membership
+from rbmkit.sampling.components import leading_components
+
+_N_COMPONENTS, _SPARE_COMPONENTS = 4, 4  # Spare ones make the leading ones converge.
+_PROBING_CHAINS = 64
+_STAGES = (10, 20, 70)  # Sweeps, 100 in all. Chains that mix are let off early.
+_OUTLYING = 2.5  # Deviations. One stuck outlier must not pass for a mode.
+_N_CLUSTERS = 4
+_TOLERATED_SHARE, _NOISE_DEVIATIONS = 0.1, 4.0
+_LEAST_SPREAD = 0.6
+
+
+class DataModes:
+    """Rows of data ``x`` on the even side, seen along their leading components."""
+
+    def __init__(self, machine: Machine, x: Tensor) -> None:
+        self.machine, self.x = machine, x
+        v = self._statistic(x)
+        self._components = leading_components(v, _N_COMPONENTS + _SPARE_COMPONENTS)
+        variances = self._components.variances[:_N_COMPONENTS]
+        self.deviations = variances[variances > 1e-4 * variances[0]].sqrt()
+        # Sampling noise alone gives a component up to this variance (Marchenko and Pastur).
+        noise = v.var(0).max() * (1 + math.sqrt(v.shape[1] / len(v))) ** 2
+        self._is_joint = self.deviations.square() > noise
+
+    def _statistic(self, x: Tensor) -> Tensor:
+        visible = self.machine.visible
+        return visible.statistic(x[:, : visible.size], visible.upward_channel)
+
+    def places(self, x: Tensor) -> Tensor:
+        """Each row's place along the components."""
+        return self._components.project(self._statistic(x))[:, : len(self.deviations)]
+
+    def is_frozen(self, most_correlation: float) -> bool:
+        """Whether chains from the data keep that correlation along a component for 100 sweeps."""
+        rng = RandomStream(0, self.x.device)
+        x = self.x[rng.uniform(1, len(self.x))[0].argsort()[:_PROBING_CHAINS]]
+
+        def standardised(rows: Tensor) -> Tensor:
+            places = (self.places(rows) / self.deviations).clamp(-_OUTLYING, _OUTLYING)
+            return torch.nn.functional.normalize(places - places.mean(0), dim=0)
+
+        start = standardised(x)
+        for n_sweeps in _STAGES:
+            x = self.machine.sweep(x, rng, n_sweeps=n_sweeps)
+            if not ((start * standardised(x)).sum(0) > most_correlation).any():
+                return False
+        return True
+
+    def mismatches(self, samples: Tensor, n_effective: float) -> Iterator[tuple[bool, str]]:
+        """At most one way in which samples differ from the data, after whether it is narrowness."""
+        if not self._is_joint.any():
+            return
+        data, drawn = (self.places(own)[:, self._is_joint] for own in (self.x, samples))
+        noise = _NOISE_DEVIATIONS * math.sqrt(1 / n_effective + 1 / len(data))
+        centres = k_means(data, _N_CLUSTERS)
+        wanted, found = (membership(own, centres).mean(0) for own in (data, drawn))
+        middle = (wanted + found) / 2
+        allowed = (noise * (middle * (1 - middle)).sqrt()).clamp_min(_TOLERATED_SHARE)
+        excess = (wanted - found).abs() / allowed
+        # Mean absolute deviations, since a few outliers can hold most of the data's variance.
+        spreads = [(own - own.mean(0)).abs().mean(0) for own in (data, drawn)]
+        spread, component = (spreads[1] / spreads[0]).min(0)
+        if spread < min(_LEAST_SPREAD, 1 - 0.75 * noise):
+            yield (
+                True,
+                (
+                    f"along the data's principal component {int(component) + 1}, they have "
+                    f"{float(spread):.0%} of its spread"
+                ),
+            )
+        elif excess.max() > 1:
+            worst = excess.argmax()
+            yield (
+                False,
+                (
+                    f"a cluster that holds {float(wanted[worst]):.0%} of the rows gets "
+                    f"{float(found[worst]):.0%} of them"
+                ),
+            )

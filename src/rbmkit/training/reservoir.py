@@ -1,0 +1,179 @@
+"""The state of trajectory tempering: frozen models, and rows of the last for chains to take."""
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments
+from rbmkit.machine.tensors import map_tensors
+from rbmkit.sampling.clusters import Clusters
+from rbmkit.sampling.population import Population, at_quantiles, climb, walk
+from rbmkit.sampling.trajectory import FrozenModels, Trajectory, frozen
+
+_MEASURING_ROWS = 256
+_PILOT_ROWS, _WANTED_VARIANCE, _MOST_SLOWING = 400, 1.5, 4
+_MISSED_MASS = 1.0  # Nats by which a climb falls short of the tracked log Z if it lost a mode.
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """A ``population`` of the trajectory's last rung, and its ``free_energies`` there."""
+
+    population: Population
+    free_energies: Tensor
+    clusters: Clusters
+
+    @classmethod
+    def of(cls, machine: Machine, population: Population, clusters: Clusters) -> Self:
+        """For a machine that has just been frozen."""
+        return cls(population, machine.free_energy(population.rows), clusters)
+
+    @functools.cached_property
+    def _proposal(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The log boost of each cell and of each row, and each row's chance of being offered."""
+        labels = self.clusters.labels(self.population.rows)
+        boosts = self.clusters.log_boosts(labels, self.population.log_weights)
+        chances = (self.population.log_weights + boosts[labels]).softmax(0)
+        return boosts, boosts[labels], chances
+
+    def offer(self, machine: Machine, last: Machine, chains: Tensor, rng: RandomStream) -> Tensor:
+        """Offer each chain x a row y of the model ``last``, in place. Gives the mean acceptance.
+
+        With F_c the free energy of ``last`` less its cell's log boost, y replaces x with chance
+        min(1, exp([F(x) - F_c(x)] - [F(y) - F_c(y)])). The reservoir keeps y, so it stays unbiased.
+        """
+        picks, draws = rng.uniform(2, len(chains))
+        boosts, boosts_of_rows, chances = self._proposal
+        chosen = at_quantiles(chances, picks)
+        offered = self.population.rows[chosen]
+        held, new = machine.free_energy(torch.cat([chains, offered])).chunk(2)
+        before = last.free_energy(chains) - boosts[self.clusters.labels(chains)]
+        gain = (held - before) - (new - self.free_energies[chosen] + boosts_of_rows[chosen])
+        chance = gain.clamp(max=0).exp().nan_to_num(0.0)
+        chains.copy_(torch.where((draws < chance)[:, None], offered, chains))
+        return chance @ (-boosts_of_rows[chosen]).softmax(0).to(chance)
+
+    def log_partition(self, machine: Machine) -> float:
+        """log Z of a machine near the last rung, by importance sampling."""
+        population = self.population
+        gain = self.free_energies - machine.free_energy(population.rows)
+        return population._replace(log_weights=population.log_weights + gain).log_partition
+
+
+@dataclass(frozen=True)
+class Tempering:
+    """All that trajectory tempering keeps. It is replaced, never changed, so it needs no copy.
+
+    Attributes
+    ----------
+    trajectory : the frozen models.
+    reservoir : rows of the last of them. A finished run drops these, since a climb remakes them.
+    spectra : what ``Whitening`` last measured.
+    frozen_at : the number of updates at the last rung.
+    acceptance : a running mean over the offers since then.
+    rate_share : how far the rate has been lowered for the chains to keep up.
+    n_renewals : how often the reservoir has been drawn afresh.
+    """
+
+    trajectory: Trajectory
+    reservoir: Reservoir | None = None
+    spectra: dict[str, Tensor] | None = None
+    frozen_at: int = 0
+    acceptance: float = 1.0
+    rate_share: float = 1.0
+    n_renewals: int = 0
+
+    @classmethod
+    def starting_at(cls, machine: Machine) -> Self:
+        """For a machine that has not been trained."""
+        one_cell = Clusters.of(machine.like.new_zeros(1, machine.n_even))
+        return cls(Trajectory([frozen(machine)], [], one_cell))
+
+    def with_rung(
+        self, machine: Machine, moments: Moments, data: Tensor, n_sweeps: int, rng: RandomStream
+    ) -> Self:
+        """Freeze the machine, and anneal the reservoir to it in ``n_sweeps`` sweeps."""
+        assert self.reservoir is not None
+        population = self.reservoir.population
+        link = FrozenModels(machine, moments, self.trajectory.rungs[-1:], [n_sweeps])
+        # Training has lowered these very rows' probability, which would bias their weights.
+        rows = link.model(n_sweeps).sweep(population.rows, rng, n_sweeps=n_sweeps)
+        rungs, clusters = range(n_sweeps, -1, -1), self.trajectory.clusters
+        population = walk(link, population._replace(rows=rows), rungs, clusters, rng)
+        trajectory = self.trajectory.extended(machine, population.draw(_MEASURING_ROWS, rng), data)
+        return replace(
+            self, trajectory=trajectory, reservoir=Reservoir.of(machine, population, clusters)
+        )
+
+    def renewed(
+        self, last: Machine, moments: Moments, chains: Tensor, n_rows: int, rng: RandomStream
+    ) -> Self:
+        """With a reservoir that has climbed afresh to ``last``, the machine of the last rung.
+
+        Every link adds to the error in the modes' weights, and the thinned ladder has few links.
+        """
+        trajectory, clusters = self.trajectory, self.trajectory.clusters
+        ladder = trajectory.ladder(last, moments, chains)
+        if trajectory.lengths:  # The variance that a climb adds falls as its sweeps grow.
+            pilot = climb(ladder, _PILOT_ROWS, clusters, rng)
+            slowing = min(max(_PILOT_ROWS * pilot.stderr**2 / _WANTED_VARIANCE, 1), _MOST_SLOWING)
+            ladder = trajectory.ladder(last, moments, chains, round(slowing * ladder.oldest))
+        population = climb(ladder, n_rows, clusters, rng)
+        if self.reservoir is not None:
+            tracked = self.reservoir.population.log_partition
+            if population.log_partition < tracked - _MISSED_MASS:
+                return self
+        return replace(self, reservoir=Reservoir.of(last, population, clusters))
+
+    def to_state(self) -> dict[str, Any]:
+        """The record that a model file holds."""
+        trajectory, reservoir = self.trajectory, self.reservoir
+        return {
+            "rungs": trajectory.rungs,
+            "lengths": trajectory.lengths,
+            "clusters": trajectory.clusters._asdict(),
+            "n_sweeps": trajectory.n_sweeps,
+            "reservoir": reservoir
+            and {
+                "rows": reservoir.population.rows,
+                "log_weights": reservoir.population.log_weights,
+                "founders": reservoir.population.founders,
+                "free_energies": reservoir.free_energies,
+            },
+            "spectra": self.spectra,
+            "frozen_at": self.frozen_at,
+            "acceptance": self.acceptance,
+            "rate_share": self.rate_share,
+            "n_renewals": self.n_renewals,
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], machine: Machine) -> Self:
+        """The inverse of ``to_state``, on the machine's device."""
+        state = map_tensors(state, lambda tensor: tensor.to(machine.device))
+        shapes = {name: live.shape for name, live in machine.parameters().items()}
+        rungs, lengths = state["rungs"], state["lengths"]
+        if len(rungs) != len(lengths) + 1 or any(
+            {name: own.shape for name, own in rung.items()} != shapes for rung in rungs
+        ):
+            raise ValueError("The ladder's rungs do not fit the machine.")
+        clusters = Clusters(**state["clusters"])
+        if reservoir := state["reservoir"]:
+            population = Population(
+                reservoir["rows"], reservoir["log_weights"], reservoir["founders"]
+            )
+            reservoir = Reservoir(population, reservoir["free_energies"], clusters)
+        return cls(
+            Trajectory(rungs, lengths, clusters, state["n_sweeps"]),
+            reservoir,
+            state["spectra"],
+            state["frozen_at"],
+            state["acceptance"],
+            state["rate_share"],
+            state["n_renewals"],
+        )

@@ -1,0 +1,45 @@
+"""When plain chains have failed, and the settings with which the run then starts again."""
+
+from dataclasses import replace
+
+from rbmkit.data.rows import Rows
+from rbmkit.training import health, monitor
+from rbmkit.training.modes import DataModes
+from rbmkit.training.settings import Settings
+from rbmkit.training.update import Learner
+
+_SMALL_MODEL = 30_000  # Weights, below which a run on the ladder still takes only seconds.
+# The updates at which chains are probed, and the correlation over 100 sweeps that counts as frozen.
+# A large model is moved only if its chains do not cross at all, and before much would be lost.
+_IF_SMALL = (250, 500, 1000, 2000, 4000), 0.6
+_IF_LARGE = (250, 500, 1000), 0.93
+_PROBED_ROWS = 500
+
+
+def _are_frozen(learner: Learner, rows: Rows, share_done: float) -> bool:
+    is_small = learner.machine.work_per_row <= _SMALL_MODEL
+    updates, most_correlation = _IF_SMALL if is_small else _IF_LARGE
+    if learner.n_updates not in updates or share_done > 0.5:
+        return False
+    x = monitor.weighted_probe(learner, rows, _PROBED_ROWS)
+    return DataModes(learner.machine, x).is_frozen(most_correlation)
+
+
+def restart(learner: Learner, rows: Rows, share_done: float) -> tuple[Settings, str] | None:
+    """The settings to start again with and the reason in words, or None to go on."""
+    old = learner.settings
+    if old.fallback is not None:
+        if _are_frozen(learner, rows, share_done) or health.has_run_away(learner, rows):
+            new = replace(old, **old.fallback)
+            return new, (
+                "plain chains do not cross between the data's modes, so training starts again by "
+                f'trajectory tempering (algorithm="ptt"), for {new.n_iter} epochs at a learning '
+                f"rate of {new.learning_rate:.3g}."
+            )
+    elif old.n_restarts and health.has_run_away(learner, rows):
+        new = replace(old, learning_rate=old.learning_rate / 5, n_restarts=old.n_restarts - 1)
+        return new, (
+            "the chains froze, so training starts again at a learning rate of "
+            f"{new.learning_rate:.3g}."
+        )
+    return None

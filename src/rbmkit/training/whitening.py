@@ -1,0 +1,115 @@
+"""Steps that are short along the leading components of either side.
+
+The log-weight of a mode sums over every weight that tells it from the others, so one of Adam's
+steps can move it by nats, and chains that follow the model make it swing. Shrinking the step in
+those few directions steadies the modes and leaves the rest to learn at the full rate. It is a
+positive definite map of the step, so the optimum is unchanged.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.layer import Layer
+from rbmkit.machine.layers.stack import parts_of
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.moments import Moments, linear_mean
+from rbmkit.machine.tensors import Parameters, side_by_side
+from rbmkit.sampling.components import leading_components
+
+_N_COMPONENTS = 16
+_ENDS = ("lower", "upper")
+# As the rate falls, steps along the components fall less, so that the modes' weights settle first.
+_EASING = 1 / 3
+
+Spectra = dict[str, Tensor]
+
+
+class Before(NamedTuple):
+    """The weights and the biases at both of their ends, before an update."""
+
+    weights: Tensor
+    lower: Tensor
+    upper: Tensor
+
+
+def _biases(layer: Layer, like: Tensor) -> Tensor:
+    """A copy of the biases of the linear channel, with NaN for the parts that have none."""
+    return side_by_side(
+        like.new_full((span.stop - span.start,), torch.nan)
+        if part.linear_bias is None
+        else part.linear_bias.clone()
+        for part, _, span in parts_of(layer)
+    )
+
+
+class Whitening:
+    """For the edge that joins the visible layer to the first hidden one."""
+
+    def __init__(self, machine: Machine, moments: Moments) -> None:
+        self.machine, self._means = machine, moments.by_layer(machine)
+        self.name, self.edge = next(own for own in machine.edges.items() if own[1].is_penalised)
+        self._signal = machine.like.new_zeros(len(self.edge.weights), _N_COMPONENTS)
+        self.lower, self.upper = machine.layers[self.edge.lower], machine.layers[self.edge.upper]
+        can_absorb = self.lower.can_absorb and self.upper.can_absorb
+        self._is_centred = can_absorb and self.edge.channels == (LINEAR, LINEAR)
+
+    def measure(self, x: Tensor, rng: RandomStream) -> Spectra:
+        """Each side's components over rows ``x``, and a typical unit's deviation over theirs."""
+        machine, edge, spectra = self.machine, self.edge, {}
+        even, inputs = machine.statistics(machine.split(x)), machine.up(x)
+        means, drawn = even | machine.means(inputs), even | machine.sample_odd(inputs, rng)
+        for side, name, channel in zip(_ENDS, (edge.lower, edge.upper), edge.channels, strict=True):
+            found = leading_components(means[name][channel], _N_COMPONENTS)
+            ratios = drawn[name][channel].var(0, correction=0).mean() / found.variances
+            spectra[f"{side}_directions"] = found.directions.contiguous()
+            spectra[f"{side}_ratios"] = ratios.nan_to_num(1.0).clamp(max=1).sqrt()
+        return spectra
+
+    def follow(self, spectra: Spectra) -> None:
+        """Set what ``spared`` spares: the share of each component that is not one unit's noise."""
+        signal = spectra["lower_directions"] * (1 - spectra["lower_ratios"].square()).sqrt()
+        self._signal.zero_()[:, : signal.shape[1]] = signal
+
+    def spared(self, decay: float, slopes: Parameters) -> Parameters:
+        """W's slope, plus the one that cancels ``decay`` along the data's leading components.
+
+        Decay there pulls the modes together and shifts their shares, and there is no noise to fit.
+        """
+        slope = self._signal @ (decay * (self._signal.T @ self.edge.weights))
+        return {self.name: slope + slopes[self.name] if self.name in slopes else slope}
+
+    def before(self) -> Before:
+        """What ``shrink`` needs to find the next update's step."""
+        weights = self.edge.weights
+        return Before(weights.clone(), _biases(self.lower, weights), _biases(self.upper, weights))
+
+    def shrink(self, before: Before, spectra: Spectra, rate_factor: float) -> None:
+        """Take back part of the step since ``before``, made at that share of the full rate."""
+        weights, easing = self.edge.weights, max(rate_factor, 1e-9) ** _EASING
+        left, right = spectra["lower_directions"], spectra["upper_directions"]
+        lefts, rights = ((spectra[f"{end}_ratios"] / easing).clamp(max=1) for end in _ENDS)
+        left_cut, right_cut = 1 - lefts, 1 - rights
+        step = weights - before.weights
+        of_lower, of_upper = left.T @ step, step @ right
+        of_both = of_lower @ right
+        # Where both sides are leading, the step keeps the product of their ratios. Where only the
+        # visible side is, it keeps the root: those weights give the modes their shape.
+        of_lower = (1 - lefts.sqrt())[:, None] * (of_lower - of_both @ right.T)
+        of_upper = of_upper * right_cut + left @ (left_cut[:, None] * of_both * rights)
+        columns, rows = torch.cat([left, of_upper], 1), torch.cat([of_lower, right.T])
+        weights.addmm_(columns, rows, alpha=-1)
+        if self._is_centred:
+            # Biases are shrunk in centred coordinates, where their steps do not follow W's.
+            v = linear_mean(self.lower, self._means[self.edge.lower])
+            h = linear_mean(self.upper, self._means[self.edge.upper])
+            lower = (_biases(self.lower, weights) - before.lower + step @ h).nan_to_num(0.0)
+            upper = (_biases(self.upper, weights) - before.upper + v @ step).nan_to_num(0.0)
+            if self.machine.is_deep:  # That bias also offsets the edge above.
+                upper.zero_()
+            self.lower.absorb(columns @ (rows @ h) - left @ (left_cut * (lower @ left)))
+            self.upper.absorb((v @ columns) @ rows - right @ (right_cut * (upper @ right)))
+        self.machine.constrain()

@@ -1,0 +1,220 @@
+"""Trajectory tempering on two far-apart modes, against sums over every visible state."""
+
+import functools
+import itertools
+import logging
+import pickle
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import logsumexp
+
+import rbmkit
+from rbmkit import RBM, CardinalityRBM, SpikeSlabRBM
+from rbmkit.exceptions import MixingWarning, TrainingWarning
+from rbmkit.kernels.random import RandomStream
+from rbmkit.sampling.population import Population
+from rbmkit.training import health
+from rbmkit.training.reservoir import Reservoir
+from rbmkit.training.whitening import Whitening
+from tests.estimators.examples import MODELS, birds, bits, saved_bytes, with_gaps
+
+generator = np.random.default_rng(0)
+IS_LIGHT = np.arange(400) % 4 == 0
+BITS = (IS_LIGHT[:, None] ^ (generator.random((400, 14)) < 0.04)).astype(float)
+CLOUDS = np.where(IS_LIGHT[:, None], 3.0, -1.0) + 0.4 * generator.normal(size=(400, 2))
+GRID, STEP = np.linspace(-12, 12, 241, retstep=True)
+LADDER = {"algorithm": "ptt", "n_iter": 100, "learning_rate": 0.05, "gibbs_steps": 2}
+DENSE = {
+    "bernoulli": (functools.partial(RBM, 3), BITS),
+    "drelu": (functools.partial(RBM, 2, hidden="drelu"), BITS),
+    "cardinality": (functools.partial(CardinalityRBM, 4, k=2, sparsity=None), BITS),
+    "gaussian": (functools.partial(RBM, 3), CLOUDS),
+    "spike-slab": (functools.partial(SpikeSlabRBM, 3, constraint="mixed"), CLOUDS),
+}
+quiet = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+
+
+@functools.cache
+def trained(name):
+    make, X = DENSE[name]
+    # Three hidden units and 400 updates give the modes their weights, but not their shapes.
+    with warnings.catch_warnings(action="ignore"):
+        return make(random_state=0, **LADDER).fit(X)
+
+
+def light_share(rows):
+    return (rows.mean(1) > 0.5).mean()
+
+
+def exact(model):
+    """log Z in the user's units, and the light mode's weight."""
+    is_binary = model.n_features_in_ > 2
+    values = (0.0, 1.0) if is_binary else GRID
+    states = np.array([*itertools.product(values, repeat=model.n_features_in_)])
+    terms = -model.free_energy(states) + (0 if is_binary else 2 * np.log(STEP))
+    return logsumexp(terms), np.exp(terms - logsumexp(terms))[states.mean(1) > 0.5].sum()
+
+
+@pytest.mark.parametrize("name", DENSE)
+def test_log_z_and_mode_weights_are_the_exact_ones(name):
+    model = trained(name)
+    log_z, share = exact(model)
+    assert share == pytest.approx(0.25, abs=0.06 if DENSE[name][1] is BITS else 0.12)
+    assert model.history_[-1]["log_partition"] == pytest.approx(log_z, abs=0.15)
+    climbed = model.log_partition(method="trajectory")
+    assert (climbed.method, climbed.agree) == ("trajectory", True)
+    assert climbed.value == pytest.approx(log_z, abs=0.15)
+    assert light_share(model.sample(6000, random_state=0)) == pytest.approx(share, abs=0.035)
+
+
+def test_plain_chains_cannot_do_that_and_say_so_even_with_n_steps():
+    with pytest.warns(MixingWarning, match='in 20 sweeps.*method="trajectory"'):
+        rows = trained("bernoulli").sample(200, start=BITS[:1], n_steps=20, random_state=0)
+    assert light_share(rows) > 0.9
+
+
+def test_the_ladder_follows_edited_parameters_and_another_temperature():
+    model = pickle.loads(pickle.dumps(trained("bernoulli")))
+    model.intercept_visible_ = model.intercept_visible_ + 0.15
+    share = exact(model)[1]
+    assert share > 0.55
+    assert light_share(model.sample(2000, random_state=0)) == pytest.approx(share, abs=0.05)
+    parameters = model.components_, model.intercept_visible_, model.intercept_hidden_
+    colder = RBM.from_parameters(*(1.5 * own for own in parameters))
+    rows = model.sample(2000, beta=1.5, random_state=0)
+    assert light_share(rows) == pytest.approx(exact(colder)[1], abs=0.05)
+
+
+def test_a_hurried_climb_is_warned_of():
+    model = pickle.loads(pickle.dumps(trained("bernoulli")))
+    model.components_ = -4 * model.components_
+    with pytest.warns(MixingWarning, match="independent ones"):
+        model.sample(2000, n_steps=1, random_state=0)
+
+
+def test_the_ladder_is_thinned_and_saved_without_its_reservoir(tmp_path):
+    model = trained("bernoulli")
+    n_frozen = sum("log_partition" in entry for entry in model.history_)
+    assert len(model._fitted.trajectory.rungs) < n_frozen
+    assert model._fitted.learner.tempering.reservoir is None
+    model.save(tmp_path / "model.rbm")
+    loaded = rbmkit.load(tmp_path / "model.rbm")
+    assert (loaded.sample(50, random_state=1) == model.sample(50, random_state=1)).all()
+
+
+def test_offers_alone_bring_chains_to_the_new_weights():
+    last = trained("bernoulli")
+    model = pickle.loads(pickle.dumps(last))
+    model.intercept_visible_ = model.intercept_visible_ + 0.1
+    rows = torch.as_tensor(last.sample(4000, random_state=0), dtype=torch.float32)
+    clusters = last._fitted.trajectory.clusters._replace(shares=torch.linspace(0.1, 2, 8))
+    reservoir, rng = Reservoir.of(last.machine_, Population.of(rows), clusters), RandomStream(0)
+    chains = torch.zeros(3000, 14)
+    for _ in range(60):
+        reservoir.offer(model.machine_, last.machine_, chains, rng)
+    assert light_share(chains.numpy()) == pytest.approx(exact(model)[1], abs=0.05)
+
+
+def test_whitening_is_the_stated_map_of_the_centred_step():
+    model = RBM(20, n_iter=20, dtype="float64", random_state=0).fit(bits(n_columns=24))
+    machine, moments, rng = model.machine_, model._fitted.moments, RandomStream(0)
+    whitening = Whitening(machine, moments)
+    spectra = whitening.measure(torch.as_tensor(bits(n_columns=24)), rng)
+    before, v, h = whitening.before(), moments.mean, moments.activity
+    step, of_lower, of_upper = (rng.normal(*own).double() for own in ((24, 20), (1, 24), (1, 20)))
+    whitening.edge.weights.add_(step)
+    whitening.lower.absorb(of_lower[0] - step @ h)
+    whitening.upper.absorb(of_upper[0] - v @ step)
+    whitening.shrink(before, spectra, 1.0)
+
+    def scaled(end, power):
+        directions, ratios = spectra[f"{end}_directions"], spectra[f"{end}_ratios"]
+        return torch.eye(len(directions)) - directions * (1 - ratios**power) @ directions.T
+
+    assert max(spectra["lower_ratios"][0], spectra["upper_ratios"][0]) < 0.7
+    leading = spectra["upper_directions"] @ spectra["upper_directions"].T
+    wanted = scaled("lower", 1) @ step @ leading @ scaled("upper", 1)
+    wanted += scaled("lower", 0.5) @ (step - step @ leading)
+    after = whitening.before()
+    torch.testing.assert_close(after.weights - before.weights, wanted)
+    lower, upper = after.lower - before.lower + wanted @ h, after.upper - before.upper + v @ wanted
+    torch.testing.assert_close(lower, scaled("lower", 1) @ of_lower[0])
+    torch.testing.assert_close(upper, scaled("upper", 1) @ of_upper[0])
+
+
+AUTOMATIC = {"n_iter": 25, "batch_size": 10, "learning_rate": 0.05, "gibbs_steps": 2}
+
+
+@quiet
+def test_auto_moves_to_the_ladder_says_so_and_resumes_exactly(tmp_path, caplog):
+    make = functools.partial(RBM, 3, random_state=0, **AUTOMATIC)
+    model = make().fit(BITS)
+    assert model.algorithm_ == "ptt"
+    assert "starts again by trajectory tempering" in model.adjustments_[0]
+    shown = [own.message for own in caplog.records if own.levelno == logging.WARNING]
+    assert shown == model.adjustments_
+    assert [entry["epoch"] for entry in model.history_] == list(range(1, 26))
+    path = tmp_path / "run.rbm"
+    for stop_at, algorithm in ((3, "pcd"), (13, "ptt"), (20, "ptt"), (None, "ptt"), (None, "ptt")):
+        resumed = make(callback=lambda own, n=stop_at: own.n_iter_ == n)
+        assert resumed.fit(BITS, checkpoint=path, resume=True).algorithm_ == algorithm
+    assert saved_bytes(resumed.set_params(callback=None), tmp_path) == saved_bytes(model, tmp_path)
+
+
+def test_auto_is_pcd_to_the_bit_where_chains_mix():
+    X = bits(400, noise=0.3)
+    auto, pcd = (
+        RBM(3, algorithm=own, random_state=0, **AUTOMATIC).fit(X) for own in ("auto", "pcd")
+    )
+    assert (auto.algorithm_, auto.adjustments_) == ("pcd", [])
+    assert (auto.components_ == pcd.components_).all()
+    with pytest.raises(ValueError, match="has none"):
+        auto.sample(1, method="trajectory")
+    with pytest.raises(ValueError, match="has none"):
+        auto.log_partition(method="trajectory")
+
+
+@quiet
+def test_a_rate_that_the_chains_cannot_follow_is_lowered_and_recorded():
+    model = RBM(30, random_state=0, **LADDER | {"learning_rate": 2.0, "n_iter": 25}).fit(BITS)
+    assert "the learning rate is now 1:" in model.adjustments_[0]
+    assert model.history_[10]["learning_rate"] < 2
+    assert model.history_[-1]["log_partition"] == pytest.approx(exact(model)[0], abs=0.3)
+
+
+def test_a_short_run_and_misweighted_modes_are_warned_of():
+    with pytest.warns(TrainingWarning, match="too short"):
+        RBM(3, algorithm="ptt", n_iter=2, random_state=0).fit(BITS)
+    model = trained("bernoulli")
+    flipped = model._rows(1 - BITS, model.machine_)
+    faults = health.assess(model._fitted.learner, flipped, None, is_done=True)[0]
+    assert any("misweighted" in fault for fault in faults)
+
+
+def test_rows_that_sum_to_more_than_one_show_a_missed_mode():
+    model, x = trained("bernoulli"), torch.as_tensor(BITS, dtype=torch.float32)
+    log_z = model.log_partition(method="exact")
+    too_low = type(log_z)(log_z.value - 1, 0.0, 0.0, 0.0, "trajectory")
+    found = [len([*health._missed_mass(model._fitted.learner, x, own)]) for own in (log_z, too_low)]
+    assert found == [0, 1]
+
+
+@quiet
+def test_gaps_weights_early_stopping_and_further_chunks():
+    X, weights = with_gaps(birds(120)), np.arange(120) % 3
+    model = RBM(4, algorithm="ptt", n_iter=8, early_stopping=True, random_state=0)
+    model.fit(X, sample_weight=weights)
+    assert np.isfinite(model.history_[-1]["validation_log_likelihood"])
+    for chunk in (X[:1], X):
+        model.partial_fit(chunk)
+    with warnings.catch_warnings(action="error"):
+        climbed = model.log_partition(method="trajectory").value
+    assert climbed == pytest.approx(model.log_partition(method="exact").value, abs=0.1)
+
+
+def test_convolutions_are_refused():
+    with pytest.raises(ValueError, match="dense"):
+        MODELS["convolutional"](algorithm="ptt").fit(bits())
