@@ -43,7 +43,7 @@ def _scored(judge: Any, *arguments: Any) -> dict[str, Any]:
 def run(task: str, name: str, tables: list[str], part: str, given: argparse.Namespace) -> None:
     judge, baselines, ours = TASKS[task]
     settings = {
-        key: ast.literal_eval(text) for key, text in (own.split("=", 1) for own in given.set)
+        key: ast.literal_eval(text) for key, text in (item.split("=", 1) for item in given.set)
     }
     method = partial(baselines.get(name) or partial(ours, name), **settings)
     title = " ".join([name, *given.set, *filter(None, [given.label])])
@@ -67,7 +67,7 @@ def summary(task: str, tables: list[str], part: str, seeds: list[int]) -> pd.Dat
     frame = pd.DataFrame(rows).drop(columns=["wall_seconds", "cpu_seconds", "threads"])
     groups = frame.groupby(["table", "method"])
     means = groups.mean().assign(seeds=groups.size())
-    overall = means.groupby("method").filter(lambda own: len(own) == len(tables) > 1)
+    overall = means.groupby("method").filter(lambda rows: len(rows) == len(tables) > 1)
     return pd.concat([means, pd.concat({"(all)": overall.groupby("method").mean()})])
 
 

@@ -80,12 +80,23 @@ def contaminated(name: str, part: str, seed: int) -> tuple[pd.DataFrame, np.ndar
     return rows, np.arange(len(rows)) >= len(ordinary)
 
 
+def one_hot(rows: np.ndarray, sizes: list[int]) -> np.ndarray:
+    """Each column of three or more labels as a block, which is missing as a whole."""
+    blocks = [
+        np.where(np.isnan(column), np.nan, column == np.arange(size)) if size > 2 else column
+        for column, size in zip(np.hsplit(rows, len(sizes)), sizes, strict=True)
+    ]
+    return np.hstack(blocks).astype(np.float32)
+
+
 class Codes:
     """A frame as an array of standardised numbers and label codes, and back."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.columns = frame.columns
-        self.labels = {t: own.value_counts().index for t, own in frame.items() if is_label(own)}
+        self.labels = {
+            t: cells.value_counts().index for t, cells in frame.items() if is_label(cells)
+        }
         self.sizes = [len(self.labels.get(title, ())) for title in frame]
         numbers = frame.drop(columns=list(self.labels))
         self.mean, self.scale = numbers.mean(), numbers.std().replace(0, 1)

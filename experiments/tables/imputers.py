@@ -3,15 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, clone
 from sklearn.ensemble import ExtraTreesClassifier, ExtraTreesRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, SimpleImputer
 from sklearn.linear_model import BayesianRidge, LogisticRegression
 
 import rbmkit
-from experiments.imputation import ByKind, OnOneHot
-from experiments.tables.data import Codes
+from experiments.tables.data import Codes, one_hot
 
 
 class Filled(NamedTuple):
@@ -21,23 +22,40 @@ class Filled(NamedTuple):
     draws: Callable[[int], list[pd.DataFrame]] | None = None
 
 
+class ByKind(BaseEstimator):
+    """Classifies labels and regresses numbers, as missForest does, from one-hot labels.
+
+    On one-hot columns IterativeImputer learns each from the rest of its block, which is missing
+    with it. It does not say which column it asks for, but only codes are whole numbers.
+    """
+
+    def __init__(self, classifier: Any, regressor: Any) -> None:
+        self.classifier, self.regressor = classifier, regressor
+
+    def fit(self, X: np.ndarray, y: np.ndarray) -> "ByKind":
+        self.sizes_ = np.where((np.round(X) == X).all(0), X.max(0) + 1, 0).astype(int).tolist()
+        is_label = (np.round(y) == y).all() and np.ptp(y) > 0
+        self.model_ = clone(self.classifier if is_label else self.regressor)
+        self.model_.fit(one_hot(X, self.sizes_), y)
+        return self
+
+    def predict(self, X: np.ndarray) -> np.ndarray:
+        return self.model_.predict(one_hot(X, self.sizes_))
+
+
 def _run(imputer: Any, gappy: pd.DataFrame) -> pd.DataFrame:
     codes = Codes(gappy)
     return codes.decode(imputer.fit_transform(codes.encode(gappy)))
 
 
 def _chained(gappy: pd.DataFrame, estimator: Any, rounds: int) -> pd.DataFrame:
-    # Zero is a standardised number's mean, and the code of the commonest label.
     chain = IterativeImputer(estimator, max_iter=rounds, initial_strategy="constant", fill_value=0)
     return _run(chain, gappy)
 
 
 def mean(gappy: pd.DataFrame, seed: int) -> Filled:
-    codes = Codes(gappy)
-    values = codes.encode(gappy)
-    return Filled(
-        codes.decode(OnOneHot(SimpleImputer(), codes.sizes).fit(values).transform(values))
-    )
+    """Zero is a standardised number's mean, and the code of the commonest label."""
+    return Filled(_run(SimpleImputer(strategy="constant", fill_value=0), gappy))
 
 
 def iterative(gappy: pd.DataFrame, seed: int, rounds: int = 10) -> Filled:
@@ -85,4 +103,4 @@ def ours(model: str, gappy: pd.DataFrame, seed: int, **settings: Any) -> Filled:
     return Filled(fitted.impute(gappy, mean=True), lambda n: fitted.impute(gappy, n_draws=n))
 
 
-BASELINES = {own.__name__: own for own in (mean, iterative, extra_trees, miceforest)}
+BASELINES = {method.__name__: method for method in (mean, iterative, extra_trees, miceforest)}

@@ -34,7 +34,7 @@ def _timed(run: Callable[[], Any]) -> tuple[Any, float]:
 
 def _copying(train: pd.DataFrame, held_out: pd.DataFrame, samples: pd.DataFrame) -> Copying:
     codes, n = Codes(train), len(held_out)
-    rows = np.vstack([codes.encode(own) for own in (held_out, samples[:n], train)])
+    rows = np.vstack([codes.encode(part) for part in (held_out, samples[:n], train)])
     labels = {at: list(range(size)) for at, size in enumerate(codes.sizes) if size}
     points, weights = points_of(rows, labels)
     found = nearest(points[: 2 * n], points[2 * n :], np.full(2 * n, -1), weights)
@@ -61,7 +61,7 @@ def synthesis(method: Callable[..., Any], table: str, part: str, seed: int) -> S
     generator, numbers = np.random.default_rng(seed), list(Codes(train).mean.index)
     # Each judge sees other samples beside the same held-out rows.
     halves = (samples[at::_N_JUDGES] for at in range(_N_JUDGES))
-    auc = np.mean([detection_auc(align(held_out, own, generator), generator) for own in halves])
+    auc = np.mean([detection_auc(align(held_out, half, generator), generator) for half in halves])
     copying = _copying(train, held_out, samples)
     is_outside = samples[numbers].lt(train[numbers].min()) | samples[numbers].gt(
         train[numbers].max()
@@ -107,7 +107,7 @@ def _calibration(truth: pd.DataFrame, draws: list[pd.DataFrame], is_scored: np.n
     if not numbers:
         return {}
     is_scored, real = is_scored[:, truth.columns.isin(numbers)], truth[numbers].to_numpy(float)
-    drawn = np.stack([own[numbers].to_numpy(float) for own in draws])
+    drawn = np.stack([copy[numbers].to_numpy(float) for copy in draws])
     below, above, tied = (
         (relation(drawn, real)).sum(0) for relation in (np.less, np.greater, np.equal)
     )

@@ -13,8 +13,7 @@ from scipy.stats import norm, rankdata
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import rbmkit
-from experiments.imputation import one_hot
-from experiments.tables.data import Codes, is_label
+from experiments.tables.data import Codes, is_label, one_hot
 
 
 def resampled(train: pd.DataFrame, n: int, seed: int) -> pd.DataFrame:
@@ -27,7 +26,7 @@ def copula(train: pd.DataFrame, n: int, seed: int) -> pd.DataFrame:
     generator, values = np.random.default_rng(seed), Codes(train).encode(train)
     scores = pd.DataFrame(norm.ppf(rankdata(values, "ordinal", axis=0) / (len(train) + 1)))
     tied = np.column_stack(
-        [scores[at].groupby(own).transform("mean") for at, own in enumerate(values.T)]
+        [scores[at].groupby(cells).transform("mean") for at, cells in enumerate(values.T)]
     )
     # Ties weaken a correlation by each column's correlation with its latent normal. Undo that.
     kept = np.maximum(tied.var(0) / scores.var(ddof=0).to_numpy(), 1e-9)
@@ -60,7 +59,9 @@ def cart(train: pd.DataFrame, n: int, seed: int, leaf: int = 5) -> pd.DataFrame:
 
 def _gathered(train: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
     """Each cell from the training row that ``rows`` names for it."""
-    return pd.DataFrame({t: train[t].to_numpy()[own] for t, own in zip(train, rows.T, strict=True)})
+    return pd.DataFrame(
+        {t: train[t].to_numpy()[picks] for t, picks in zip(train, rows.T, strict=True)}
+    )
 
 
 def arfpy(train: pd.DataFrame, n: int, seed: int, leaf: int = 5) -> pd.DataFrame:
