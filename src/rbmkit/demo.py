@@ -1,4 +1,4 @@
-"""Both papers' models, trained and judged on the pictures that come with scikit-learn."""
+"""A table's model and both papers' models, on data that comes with scikit-learn."""
 
 import warnings
 from pathlib import Path
@@ -7,22 +7,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import multivariate_normal
-from sklearn.datasets import load_digits, load_sample_images
+from sklearn.datasets import load_diabetes, load_digits, load_sample_images
+from sklearn.impute import KNNImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, train_test_split
 
 from rbmkit import plot
+from rbmkit.analysis.aligned import align
+from rbmkit.analysis.detection import detection_auc
 from rbmkit.data.patches import Whitening, as_pictures, normalise_contrast, sample_patches
 from rbmkit.estimators.cardinality import CardinalityRBM
 from rbmkit.estimators.spike_slab import SpikeSlabRBM
+from rbmkit.estimators.table import TableRBM
 from rbmkit.report import write_report
 from rbmkit.storage.atomic import replacing
 
-DIGIT_EPOCHS, PATCH_EPOCHS = 200, 12
+TABLE_EPOCHS, DIGIT_EPOCHS, PATCH_EPOCHS = 150, 200, 12
 N_PATCHES, N_HELD_OUT_PATCHES = 40_000, 5_000
 _SIDE, _N_PICTURES, _DOTS_PER_INCH = 8, 64, 150
 ANNEALING_STEPS = 1000
-_NOISE = 0.05
+_NOISE, _HIDDEN_SHARE = 0.05, 0.1
+_BLOOD_TESTS = {"s1": "cholesterol", "s2": "LDL", "s3": "HDL", "s4": "cholesterol/HDL"}
+_BLOOD_TESTS |= {"s5": "log triglycerides", "s6": "glucose"}
 
 
 class Figure(NamedTuple):
@@ -32,6 +38,35 @@ class Figure(NamedTuple):
     value: float
     baseline: str
     baseline_value: float
+
+
+def learn_table(folder: Path) -> list[Figure]:
+    """Hide some cells of a study of 442 patients, fill them, and make up more patients."""
+    whole = load_diabetes(as_frame=True, scaled=False).frame
+    whole = whole.rename(columns=_BLOOD_TESTS | {"target": "progression"})
+    generator = np.random.default_rng(0)
+    gappy = whole.mask(generator.random(whole.shape) < _HIDDEN_SHARE)
+    model = TableRBM(n_iter=TABLE_EPOCHS, random_state=0).fit(gappy)
+    filled, synthetic = model.impute(gappy), model.sample(len(whole))
+    scale = whole.std()
+    neighbours = KNNImputer(n_neighbors=10).fit_transform(gappy / scale) * scale.to_numpy()
+
+    def error(rows: Any) -> float:
+        return float(np.sqrt(np.mean(((whole - rows) / scale).to_numpy()[gappy.isna()] ** 2)))
+
+    def auc(rows: Any) -> float:
+        return detection_auc(align(whole, rows, generator), generator)
+
+    shuffled = generator.permuted(whole.to_numpy(), axis=0)
+    model.save(folder / "table.rbm")
+    for name, rows in (("gaps", gappy), ("filled", filled), ("synthetic", synthetic)):
+        with replacing(folder / f"table-{name}.csv") as temporary:
+            rows.to_csv(temporary, index=False)
+    write_report(model, gappy, folder / "table-report.html", title="Patients, real and synthetic")
+    return [
+        Figure("fill error, deviations", error(filled), "10 neighbours", error(neighbours)),
+        Figure("detection AUC", auc(synthetic), "shuffled columns", auc(shuffled)),
+    ]
 
 
 def _digits() -> list[NDArray[Any]]:

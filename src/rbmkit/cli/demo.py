@@ -10,10 +10,10 @@ from rbmkit.cli import console
 
 def demo(
     output: Annotated[
-        Path, Option("--output", "-o", help="The folder for the models, pictures and report.")
+        Path, Option("--output", "-o", help="The folder for the models, pictures and reports.")
     ] = Path("rbmkit-demo"),
 ) -> None:
-    """Train both papers' models on pictures that come with scikit-learn. Nothing is downloaded."""
+    """Model a table and some pictures that come with scikit-learn. Nothing is downloaded."""
     from rbmkit.io.writers import check_place
 
     if output.exists() and not output.is_dir():
@@ -21,15 +21,20 @@ def demo(
     output.mkdir(parents=True, exist_ok=True)
     page = output / "report.html"
     check_place(page)
-    console.note("Training on digits.")
-    from rbmkit.demo import learn_digits, learn_patches, report_on_digits
+    console.note("Training on a table of patients, with a tenth of its cells hidden.")
+    from rbmkit.demo import learn_digits, learn_patches, learn_table, report_on_digits
 
+    _show("TableRBM, on the hidden cells and on synthetic rows", learn_table(output))
+    console.note("Training on digits.")
     model, figures = learn_digits(output)
     _show("Cardinality RBM, on held-out digits", figures)
     console.note("Training on patches of two photographs.")
     _show("Spike-and-slab RBM, on held-out whitened patches", learn_patches(output))
     report_on_digits(model, page)
-    console.note(f"Wrote the models and their pictures to {output}. Open {page}.")
+    console.note(
+        f"Wrote the models, rows and pictures to {output}. Open {page} and "
+        f"{output / 'table-report.html'}."
+    )
 
 
 def _show(title: str, figures: list[Any]) -> None:
