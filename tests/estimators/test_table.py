@@ -8,7 +8,7 @@ import rbmkit
 from rbmkit import RBM, CardinalityRBM, DeepBeliefRegressor, RBMImputer, TableRBM
 from rbmkit.data.table import sparse_with_gaps
 from rbmkit.estimators.table import suits
-from rbmkit.exceptions import DataWarning
+from rbmkit.exceptions import DataWarning, RBMWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -96,6 +96,19 @@ def test_samples_given_some_columns_follow_the_conditional(model):
     assert rows.hours.between(4.35, 4.65).all()
     p = model.conditional(given, "stars").iloc[0]
     np.testing.assert_allclose([(rows.stars == own).mean() for own in p.index], p, atol=0.07)
+
+
+def test_samples_given_a_derived_column_follow_it_or_warn():
+    r = np.random.default_rng(0)
+    a, b = r.normal(size=(2, 600)).round(2)
+    table = pd.DataFrame({"a": a, "b": b, "total": a + b + r.normal(0, 0.02, 600)})
+    model = TableRBM(2, n_iter=1, random_state=0).fit(table)
+    rows = model.sample(200, given={"total": 2}, n_steps=2)
+    assert (rows.a + rows.b - 2).abs().median() < 0.03
+    # Given their sum, two standard normals each have half of it, and half of their variance.
+    assert (rows.a.mean(), rows.a.var()) == pytest.approx((1, 0.5), abs=0.17)
+    with pytest.warns(RBMWarning, match="come near the given total.*Give a, b too"):
+        model.sample(1000, given={"total": table.total.max()}, n_steps=2)
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,16 @@ class Columns:
         rows = zip(members.tolist(), self.relations.slopes, strict=True)
         return {column: sorted(members[row != 0].tolist()) for column, row in rows if row.any()}
 
+    def related(self, numbers: Array) -> Array:
+        """Rows of numbers, with each column of a relation on the scale that the relation uses."""
+        assert self.relations is not None
+        members, numbers = (
+            np.flatnonzero(self.kind == BINNED)[self.relations.members],
+            numbers.copy(),
+        )
+        numbers[:, members] = self.relations.standardised(numbers[:, members])
+        return numbers
+
     def possible(self, numbers: Array, columns: Array) -> Array:
         """Move ``numbers``, in place, to the nearest values that those columns could hold."""
         decimals = np.where(self.is_whole[columns], 0, self.decimals[columns])

@@ -49,7 +49,8 @@ class Relations:
     def from_state(cls, state: dict[str, Any]) -> "Relations":
         return cls(**{field.name: np.array(state[field.name]) for field in fields(cls)})
 
-    def _t(self, values: Array) -> Array:
+    def standardised(self, values: Array) -> Array:
+        """t, from the members' values."""
         return np.asarray((straightened(values, self.bend) - self.centre) / self.scale)
 
     def _x(self, t: Array) -> Array:
@@ -65,7 +66,7 @@ class Relations:
 
     def residuals(self, values: Array) -> Array:
         """The members (n_rows, n_members), with each derived one replaced by its residual."""
-        return np.where(self.is_derived, self._terms(self._t(values)), values)
+        return np.where(self.is_derived, self._terms(self.standardised(values)), values)
 
     def _is_entangled(self, t: Array) -> Array:
         return np.asarray((np.isnan(self._terms(t)) & ~np.isnan(t)).any(1))
@@ -87,7 +88,7 @@ class Relations:
 
         Also, for each row, log p(its observed t) - log p(the terms that are returned).
         """
-        t, found = self._t(values), self.residuals(values)
+        t, found = self.standardised(values), self.residuals(values)
         surplus = np.zeros(len(t))
         for rows in self._blocks(t):
             gain, covariance = self._gain(t[rows])
@@ -114,7 +115,10 @@ class Relations:
 
         The terms make the least move, in their own deviations, that agrees with those cells.
         """
-        terms, t = np.where(self.is_derived, residuals, self._t(residuals)), self._t(observed)
+        terms, t = (
+            np.where(self.is_derived, residuals, self.standardised(residuals)),
+            self.standardised(observed),
+        )
         known = self._terms(t)
         terms = np.where(np.isnan(known), terms, known)
         for rows in self._blocks(t):

@@ -1,5 +1,6 @@
 """Questions about some columns given others: their probabilities, and samples."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +19,7 @@ from rbmkit.estimators.arguments import whole
 from rbmkit.estimators.fitted import DRAWING_SWEEPS, Array, Fitted
 from rbmkit.estimators.gaps import uniforms_of
 from rbmkit.estimators.progress import row_progress
+from rbmkit.exceptions import RBMWarning
 from rbmkit.inference.clamped import draw_missing, replicated
 from rbmkit.inference.held import Held
 from rbmkit.kernels.random import RandomStream
@@ -27,7 +29,8 @@ _AVERAGED_SWEEPS = 200
 _REAL_DRAWS = 256
 # A derived column has no unit of its own to hold. So this many rows are drawn for each one wanted,
 # and those that come nearest to it are kept.
-_OVERSAMPLING = 10
+_OVERSAMPLING, _FEWEST_DRAWS = 10, 10_000
+_MOST_MISS = 0.2  # In the column's deviations.
 
 
 def _partial_table(encoding: Encoding, X: Any, owner: str) -> Table:
@@ -101,19 +104,37 @@ class Given:
 
     def n_draws(self, n_samples: Any) -> int:
         """The draws that ``decoded`` needs, to give so many samples."""
-        return whole("n_samples", n_samples) * (_OVERSAMPLING if self._unheld else 1)
+        self._n_kept = n_samples = whole("n_samples", n_samples)
+        return max(_OVERSAMPLING * n_samples, _FEWEST_DRAWS) if self._unheld else int(n_samples)
 
     def decoded(self, v: Tensor, **options: Any) -> Decoded:
         """The rows that are kept of the draws ``v``, with the given values exactly."""
         if self._unheld:
-            drawn = self._encoding.decoded(v, **options).numbers[:, self._unheld]
-            misses = np.square((drawn - self._numbers[self._unheld]) / (drawn.std(0) + 1e-300)).sum(
-                1
-            )
-            v = v[np.sort(misses.argsort()[: len(v) // _OVERSAMPLING])]
+            v = v[self._nearest(self._encoding.decoded(v, **options).numbers)]
         decoded = self._encoding.decoded(v, observed=self._cells.repeat(len(v), 0), **options)
         decoded.numbers = np.where(np.isnan(self._numbers), decoded.numbers, self._numbers)
         return decoded
+
+    def _nearest(self, drawn: Array) -> Array:
+        """Which draws come nearest to the derived values. It warns if even those are far."""
+        columns = self._encoding.columns
+        found, wanted = (
+            columns.related(rows)[:, self._unheld] for rows in (drawn, self._numbers[None])
+        )
+        misses = np.square(found - wanted).mean(1)
+        kept = np.sort(misses.argsort()[: self._n_kept])
+        if (miss := np.sqrt(misses[kept].mean())) > _MOST_MISS:
+            parents = {parent for column in self._unheld for parent in columns.parents()[column]}
+            free = [columns.name(at) for at in sorted(parents) if not self.is_given[at]]
+            warnings.warn(
+                f"Few rows of the model come near the given "
+                f"{cells.listing([*map(columns.name, self._unheld)])}, so the other columns suit "
+                f"values about {miss:.1f} deviations away. Give {cells.listing(free)} too, or ask "
+                "for fewer samples at a time.",
+                RBMWarning,
+                stacklevel=2,
+            )
+        return kept
 
 
 def as_rows(
