@@ -41,6 +41,14 @@ def quietly(real, synthetic):
         return rbmkit.compare(real, synthetic)
 
 
+def test_a_value_that_differs_in_its_last_bits_is_the_same_value():
+    knots = np.random.default_rng(0).integers(-8, 8, (500, 1))
+    computed, written = knots * 1.15078, (knots * 1.15078).round(5)
+    assert (computed != written).any()
+    assert compare_columns(aligned(computed, written))["distance"].item() == 0
+    assert compare_columns(aligned(computed, written + 1e-9))["distance"].item() > 0.05
+
+
 def test_the_statistics_are_scipys():
     real, synthetic = people(0), people(1, 700)
     real.loc[:99, "income"] = np.nan

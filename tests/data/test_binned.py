@@ -143,3 +143,11 @@ def test_clusters_and_loose_correlations_are_left_to_the_hidden_units():
     clouds = R.integers(2, size=(600, 1)) + R.normal(0, 0.05, (600, 2))
     loose = R.normal(size=(600, 1)) + R.normal(0, 0.6, (600, 3))
     assert fit(np.c_[clouds, loose]).columns.relations is None
+
+
+def test_a_column_keeps_its_zeros_rather_than_follow_another():
+    r = np.random.default_rng(0)
+    loan = 500 * r.integers(2, 60, 1000)
+    balance = (loan * r.uniform(0.9, 0.99, 1000) * (r.random(1000) > 0.06)).round(2)
+    table = pd.DataFrame({"loan": loan, "balance": balance})
+    assert ((redrawn(fit(table), table).balance == 0) == (balance == 0)).all()

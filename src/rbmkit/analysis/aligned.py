@@ -11,6 +11,7 @@ from rbmkit.data.cells import Array, listing
 from rbmkit.data.table import Table, as_table
 
 MOST_CELLS, _FEWEST_ROWS = 10_000_000, 64
+_LAST_BITS = 1e-15
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Aligned:
         """Part of each table, with its labels spelt out."""
         places = range(len(self.names))[columns]
         return [
-            pd.DataFrame({self.names[at]: self._spelt(own[rows, at], at) for at in places})
-            for own in (self.real, self.synthetic)
+            pd.DataFrame({self.names[at]: self._spelt(side[rows, at], at) for at in places})
+            for side in (self.real, self.synthetic)
         ]
 
     def _spelt(self, cells: Array, at: int) -> Array:
@@ -83,7 +84,9 @@ def _matched(real: Table, synthetic: Table) -> tuple[list[str], list[int], list[
             )
         places = list(range(real.n_columns))
         return _names(synthetic if real.names is None else real), places, places, []
-    first, second = ({name: at for at, name in enumerate(_names(own))} for own in (real, synthetic))
+    first, second = (
+        {name: at for at, name in enumerate(_names(table))} for table in (real, synthetic)
+    )
     shared = [name for name in first if name in second]
     if not shared:
         raise ValueError(
@@ -100,13 +103,21 @@ def _coded(cells: Array) -> tuple[Array, list[Any]]:
     return np.append(order.argsort(), np.nan)[codes], labels[order].tolist()
 
 
+def _match_last_bits(real: Array, synthetic: Array) -> None:
+    """Make a synthetic 0.3 equal a real 0.1 + 0.2, in place. Piles would otherwise seem to move."""
+    if len(fractions := np.unique(real[real > np.floor(real)])):
+        slack = _LAST_BITS * np.abs(synthetic)
+        above = fractions[fractions.searchsorted(synthetic - slack).clip(max=len(fractions) - 1)]
+        np.copyto(synthetic, above, where=np.abs(above - synthetic) <= slack)
+
+
 def align(
     real: Any, synthetic: Any, generator: np.random.Generator, *, as_labels: Collection[int] = ()
 ) -> Aligned:
     """Match the columns. Those of text in ``real`` hold labels, as do those at ``as_labels``."""
     tables = _table(real, "real"), _table(synthetic, "synthetic")
     names, *places, left_out = _matched(*tables)
-    (chosen, first), (_, second) = (random_rows(own, own.n_rows, generator) for own in tables)
+    (chosen, first), (_, second) = (random_rows(table, table.n_rows, generator) for table in tables)
     first, second = first[:, places[0]], second[:, places[1]]
     is_label = tables[0].is_text[places[0]] | np.isin(places[0], list(as_labels))
     values, labels = np.empty((len(first) + len(second), len(names)), order="F"), {}
@@ -121,9 +132,10 @@ def align(
             raise ValueError(
                 f"Column {name!r} holds numbers in `real` but text in `synthetic`."
             ) from None
+        _match_last_bits(values[: len(first), at], values[len(first) :, at])
     # If one table has single precision, its 0.1 must still equal the other's.
-    for table, own in zip(tables, places, strict=True):
-        is_single = np.isin(table.dtypes, ("float32", "Float32"))[own]
+    for table, columns in zip(tables, places, strict=True):
+        is_single = np.isin(table.dtypes, ("float32", "Float32"))[columns]
         values[:, is_single] = values[:, is_single].astype(np.float32)
     n = len(first)
     return Aligned(names, labels, values[:n], values[n:], chosen, tables[0].n_rows, left_out)

@@ -15,6 +15,7 @@ _LEAST_DROP = 0.9  # A parent must leave at most this share of the residual vari
 # In nats. Hidden units learn looser relations, and keep each column's own distribution exact.
 LEAST_GAIN = 1.0
 _LARGEST_PILE = 0.2  # A residual would smear a larger one, unless the relation is exact.
+_MOST_ZEROS = 0.03  # So too with zeros, whose share matters even when it is small.
 _ROWS_FOR_A_BOUND, _MOST_CROSSINGS, _LEAST_CHANCE_CROSSINGS = 100, 0.005, 0.1
 _LEAST_VARIANCE = 1e-10
 
@@ -31,7 +32,9 @@ def find_relations(values: Array) -> Relations | None:
     values = values[:: -(-len(values) // _MOST_ROWS)]
     counts = [np.unique(column[~np.isnan(column)], return_counts=True)[1] for column in values.T]
     usable = [
-        at for at, own in enumerate(counts) if len(own) > 2 and own.sum() >= 2 * _ROWS_A_PARENT
+        at
+        for at, repeats in enumerate(counts)
+        if len(repeats) > 2 and repeats.sum() >= 2 * _ROWS_A_PARENT
     ]
     if not 2 <= len(usable) <= MOST_COLUMNS:
         return None
@@ -67,21 +70,23 @@ def _standardised(values: Array, bend: Array) -> tuple[Array, Array, Array]:
 def _links(values: Array, bend: Array, counts: list[Array]) -> dict[int, _Link]:
     t, centre, scale = _standardised(values, bend)
     t[np.abs(t) > 5] = np.nan
-    is_piled = np.array([own.max() > _LARGEST_PILE * own.sum() for own in counts])
+    is_piled = np.array([repeats.max() > _LARGEST_PILE * repeats.sum() for repeats in counts])
+    has_zeros = (values == 0).sum(0) > _MOST_ZEROS * (~np.isnan(values)).sum(0)
+    needs_own_bins = is_piled | has_zeros | [has_few_values(repeats) for repeats in counts]
     links = {}
     for child in range(1, t.shape[1]):
         link = _link(t, child, np.arange(child))
         if link is not None and np.isfinite(link.gain):
-            if is_piled[child] or has_few_values(counts[child]):
+            if needs_own_bins[child]:
                 continue
             if is_piled[link.parents].any():
                 link = _link(t, child, np.flatnonzero(~is_piled[:child]))
-        if link is None and not is_piled[child] and not has_few_values(counts[child]):
+        if link is None and not needs_own_bins[child]:
             bounds = (
                 _bound(values, t, centre, scale, child, parent)
                 for parent in np.flatnonzero(~is_piled[:child]).tolist()
             )
-            link = max(filter(None, bounds), key=lambda own: own.gain, default=None)
+            link = max(filter(None, bounds), key=lambda found: found.gain, default=None)
         if link is not None:
             links[child] = link._replace(gain=min(link.gain, -np.log(EXACT)))
     return links
@@ -121,14 +126,14 @@ def _bound(
     Hidden units cannot draw so sharp a line, but the bins of a difference end at it.
     """
     is_seen = ~np.isnan(t[:, child] + t[:, parent])
-    own, other = values[is_seen, child], values[is_seen, parent]
-    signs = np.sign(own - other)
+    cells, other = values[is_seen, child], values[is_seen, parent]
+    signs = np.sign(cells - other)
     if (
-        len(own) < _ROWS_FOR_A_BOUND
+        len(cells) < _ROWS_FOR_A_BOUND
         or min((signs > 0).mean(), (signs < 0).mean()) > _MOST_CROSSINGS
     ):
         return None
-    by_chance = np.searchsorted(np.sort(other), own).mean() / len(own)
+    by_chance = np.searchsorted(np.sort(other), cells).mean() / len(cells)
     if min(by_chance, 1 - by_chance) < _LEAST_CHANCE_CROSSINGS:
         return None
     slope, intercept = scale[parent] / scale[child], (centre[parent] - centre[child]) / scale[child]
@@ -150,9 +155,12 @@ def _variance_left(t: Array, child: int, parents: list[int], others: Array) -> A
     def partial(total: Array, left: Array, right: Array) -> Array:
         return np.asarray(total - np.einsum("ci,cij,cj->c", left, inverse, right))
 
-    target, own, n_rows = gram[:, -1, :-1], cross[:, :-1], is_seen.sum(0)
+    target, overlap, n_rows = gram[:, -1, :-1], cross[:, :-1], is_seen.sum(0)
     before = partial(gram[:, -1, -1], target, target)
-    spread, shared = partial(np.square(extra).sum(0), own, own), partial(cross[:, -1], own, target)
+    spread, shared = (
+        partial(np.square(extra).sum(0), overlap, overlap),
+        partial(cross[:, -1], overlap, target),
+    )
     is_open = (n_rows >= _ROWS_A_PARENT * k) & (np.minimum(before, spread) > 1e-11 * n_rows)
     explained = shared**2 / np.where(is_open, before * spread, np.inf)
     # What the best of many useless parents would explain by chance does not count.
