@@ -45,7 +45,9 @@ def _differ(real: Array, synthetic: Array, least: float, alpha: float) -> bool:
 
 def _labels(real: Array, synthetic: Array, size: int, alpha: float) -> dict[str, Any]:
     n, m = len(real), len(synthetic)
-    first, second = (np.bincount(own.astype(int), minlength=size) for own in (real, synthetic))
+    first, second = (
+        np.bincount(sample.astype(int), minlength=size) for sample in (real, synthetic)
+    )
     distance, pooled = np.abs(first / n - second / m).sum() / 2, (first + second) / (n + m)
     # A bound on the total variation's mean, and McDiarmid's on its excess over that.
     spread = np.sqrt(pooled * (1 - pooled)).sum() / 2 + math.sqrt(-math.log(alpha) / 2)
@@ -76,15 +78,15 @@ def _numbers(real: Array, synthetic: Array, alpha: float) -> dict[str, Any]:
         and _is_outside_too_often(n_fractional, 0, n, m, alpha),
     }
     found = {"distance": distance, "outside": n_outside / m, "faults": faults}
-    for side, own in zip(_SIDES, (real, synthetic), strict=True):
-        values = own.mean(), own.std(), own[0], own[-1], np.mean(own == 0)
+    for side, sample in zip(_SIDES, (real, synthetic), strict=True):
+        values = sample.mean(), sample.std(), sample[0], sample[-1], np.mean(sample == 0)
         found |= {f"{side}_{name}": value for name, value in zip(_STATISTICS, values, strict=False)}
     return found
 
 
 def _column(tables: Aligned, at: int, alpha: float) -> dict[str, Any]:
     cells = tables.real[:, at], tables.synthetic[:, at]
-    real, synthetic = (own[~np.isnan(own)] for own in cells)
+    real, synthetic = (sample[~np.isnan(sample)] for sample in cells)
     if not len(real) or not len(synthetic):
         found: dict[str, Any] = {"faults": {"empty": len(real) + len(synthetic) > 0}}
     elif at in tables.labels:

@@ -36,22 +36,24 @@ def percent(share: float) -> str:
 _FAULTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "empty": (
         "Only one table has values",
-        lambda own: "the real one" if own.real_gaps < 1 else "the synthetic one",
+        lambda column: "the real one" if column.real_gaps < 1 else "the synthetic one",
     ),
     "range": (
         "Values fall outside the real range or labels",
-        lambda own: f"{percent(own.outside)} of them",
+        lambda column: f"{percent(column.outside)} of them",
     ),
-    "fractions": ("Whole numbers have become fractions", lambda own: ""),
+    "fractions": ("Whole numbers have become fractions", lambda column: ""),
     "mean": (
         "The mean is off",
-        lambda own: f"{number(own.synthetic_mean)} against a real {number(own.real_mean)}",
+        lambda column: f"{number(column.synthetic_mean)} against a real {number(column.real_mean)}",
     ),
     "zeros": (
         "The share of zeros is off",
-        lambda own: f"{percent(own.synthetic_zeros)} against a real {percent(own.real_zeros)}",
+        lambda column: (
+            f"{percent(column.synthetic_zeros)} against a real {percent(column.real_zeros)}"
+        ),
     ),
-    "distribution": ("The distribution is off", lambda own: f"by {own.distance:.2f}"),
+    "distribution": ("The distribution is off", lambda column: f"by {column.distance:.2f}"),
 }
 
 
@@ -89,7 +91,7 @@ class Comparison:
             f"Detection AUC: {self.detection_auc:.2f} (0.5 is ideal)",
             f"Repeats of a real row: {percent(synthetic)} (among real rows, {percent(real)})",
         ]
-        return "\n".join([*lines, *(f"Warning: {own}" for own in self.warnings)])
+        return "\n".join([*lines, *(f"Warning: {message}" for message in self.warnings)])
 
 
 def _some(fault: str, noun: str, examples: list[str], n: int) -> str:
@@ -99,11 +101,11 @@ def _some(fault: str, noun: str, examples: list[str], n: int) -> str:
 
 def _column_faults(columns: pd.DataFrame) -> Iterator[str]:
     for name, (fault, figures) in _FAULTS.items():
-        faulty = columns[[name in own for own in columns["faults"]]]
+        faulty = columns[[name in faults for faults in columns["faults"]]]
         worst = faulty.sort_values("outside" if name == "range" else "distance", ascending=False)
         examples = [
-            f"{own.Index} ({figures(own)})".removesuffix(" ()")
-            for own in worst[:_MOST_EXAMPLES].itertuples()
+            f"{column.Index} ({figures(column)})".removesuffix(" ()")
+            for column in worst[:_MOST_EXAMPLES].itertuples()
         ]
         if examples:
             yield _some(fault, "column", examples, len(faulty))
@@ -112,10 +114,10 @@ def _column_faults(columns: pd.DataFrame) -> Iterator[str]:
 def _pair_faults(pairs: pd.DataFrame) -> Iterator[str]:
     faulty = pairs[pairs["is_off"]]
     examples = [
-        f"{own.first} with {own.second} ({own.synthetic:.2f} against a real {own.real:.2f}"
-        + ", in another pattern" * (own.difference > 2 * abs(own.real - own.synthetic))
+        f"{pair.first} with {pair.second} ({pair.synthetic:.2f} against a real {pair.real:.2f}"
+        + ", in another pattern" * (pair.difference > 2 * abs(pair.real - pair.synthetic))
         + ")"
-        for own in faulty[:_MOST_EXAMPLES].itertuples()
+        for pair in faulty[:_MOST_EXAMPLES].itertuples()
     ]
     if examples:
         yield _some("The association is off", "pair", examples, len(faulty))

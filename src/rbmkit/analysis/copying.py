@@ -103,7 +103,9 @@ def points_of(rows: Array, labels: dict[int, list[object]]) -> tuple[Array, Arra
 def copying(tables: Aligned) -> Copying:
     """A real row's distance to the others stands for that of a held-out row."""
     n = min(len(tables.real), len(tables.synthetic), _MOST_QUERIES)
-    width = len(tables.names) + sum(min(len(own), _MOST_LABELS) for own in tables.labels.values())
+    width = len(tables.names) + sum(
+        min(len(choices), _MOST_LABELS) for choices in tables.labels.values()
+    )
     real = tables.real[: max(n, int(_SEARCH_WORK / (2 * n * max(width, 500))))]
     # Gaps make chance matches likelier, so both sets of queries are given the same ones.
     gaps = np.isnan(real[:n]) | np.isnan(tables.synthetic[:n])

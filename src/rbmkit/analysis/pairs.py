@@ -45,10 +45,10 @@ def _coordinates(column: Array, size: int) -> Array:
 
 
 def _products(rows: Array, sizes: Array) -> _Products:
-    points = np.hstack([_coordinates(*own) for own in zip(rows.T, sizes, strict=True)])
+    points = np.hstack([_coordinates(*column) for column in zip(rows.T, sizes, strict=True)])
     points, is_there = points.astype(np.float32), (~np.isnan(rows)).astype(np.float32)
     count = (is_there.T @ is_there).repeat(sizes, 0).repeat(sizes, 1)
-    mean, square = (own.T @ own / count.clip(1) for own in (points, points**2))
+    mean, square = (power.T @ power / count.clip(1) for power in (points, points**2))
     return _Products(mean, square, count.clip(1))
 
 
@@ -73,8 +73,8 @@ def compare_pairs(tables: Aligned) -> pd.DataFrame:
     def norm(block: Array) -> Array:
         return np.asarray(np.sqrt(by_pair(block**2) / freedom))
 
-    def strength(own: _Products) -> Array:
-        return np.where(is_signed, by_pair(own.mean), norm(own.mean)).clip(-1, 1)
+    def strength(products: _Products) -> Array:
+        return np.where(is_signed, by_pair(products.mean), norm(products.mean)).clip(-1, 1)
 
     # By chance the norm stays within a few of its noisiest entry's deviations of its mean.
     pooled = real.square * real.n_rows + synthetic.square * synthetic.n_rows

@@ -96,7 +96,7 @@ class Bins:
         is_above = np.repeat(before + uniforms, self.sizes, axis=-1) > running
         offsets = np.add.reduceat(is_above, self.starts, axis=-1, dtype=np.int64)
         bins = self.starts + np.minimum(offsets, self.sizes - 1)
-        top, share = (np.take_along_axis(own, bins, -1) for own in (running, probabilities))
+        top, share = (np.take_along_axis(table, bins, -1) for table in (running, probabilities))
         return bins, (1 - (top - before - uniforms) / np.maximum(share, 1e-300)).clip(0, 1 - 1e-12)
 
     def value(self, bins: Array, uniforms: Array) -> Array:

@@ -56,10 +56,10 @@ class BlockReader:
         order, start = row_numbers(edges[-1]), 0
         n_windows = -(-self._n_blocks // self._window)
         for window in np.array_split(generator.permutation(self._n_blocks), n_windows):
-            own = np.concatenate([np.arange(edges[block], edges[block + 1]) for block in window])
-            generator.shuffle(own)
-            order[start : start + len(own)] = own if by_row is None else by_row[own]
-            start += len(own)
+            mixed = np.concatenate([np.arange(edges[block], edges[block + 1]) for block in window])
+            generator.shuffle(mixed)
+            order[start : start + len(mixed)] = mixed if by_row is None else by_row[mixed]
+            start += len(mixed)
         return order
 
     def _load(self, blocks: Array) -> None:

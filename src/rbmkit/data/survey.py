@@ -71,9 +71,9 @@ class Survey:
         else:
             sample, weights = self.sample(chosen, table.n_rows)
             pairs = ((column, weights) for column in sample.T)
-        for values, own in pairs:
-            counts = ~np.isnan(values) & (own > 0)
-            yield values[counts], own[counts]
+        for values, row_weights in pairs:
+            counts = ~np.isnan(values) & (row_weights > 0)
+            yield values[counts], row_weights[counts]
 
 
 def _scattered(n_rows: int, n_chosen: int) -> Array:

@@ -288,7 +288,9 @@ def _frame_table(frame: Any) -> Table:
         if all(pd.isna(dtype.fill_value) and dtype.subtype.kind == "f" for dtype in dtypes):
             return _SparseGapsTable(frame)
     categories = [getattr(dtype, "categories", None) for dtype in dtypes]
-    if frame.size and all(own is not None and own is categories[0] for own in categories):
+    if frame.size and all(
+        declared is not None and declared is categories[0] for declared in categories
+    ):
         return _CodedFrameTable(frame)
     return _FrameTable(frame)
 

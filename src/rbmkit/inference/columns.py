@@ -35,17 +35,17 @@ def layout_of(layer: Layer) -> Layout | None:
     sizes, kinds = [], []
     for part, *_ in parts_of(layer):
         if isinstance(part, Categorical) and type(part) in (Categorical, Binned):
-            own, kind = np.array(part.sizes), ONE_HOT
+            widths, kind = np.array(part.sizes), ONE_HOT
         elif type(part) is Gaussian:
-            own, kind = np.ones(part.size, np.int64), REAL
+            widths, kind = np.ones(part.size, np.int64), REAL
         elif is_plain_binary(part):
-            own, kind = np.ones(part.size, np.int64), BINARY
+            widths, kind = np.ones(part.size, np.int64), BINARY
         else:
             return None
-        sizes.append(own)
-        kinds.append(np.full(len(own), kind))
-    parts = np.arange(len(sizes)).repeat([len(own) for own in sizes])
-    places = np.concatenate([np.arange(len(own)) for own in sizes])
+        sizes.append(widths)
+        kinds.append(np.full(len(widths), kind))
+    parts = np.arange(len(sizes)).repeat([len(widths) for widths in sizes])
+    places = np.concatenate([np.arange(len(widths)) for widths in sizes])
     return Layout(
         np.append(0, np.concatenate(sizes).cumsum()), np.concatenate(kinds), parts, places
     )

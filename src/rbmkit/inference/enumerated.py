@@ -48,7 +48,8 @@ def _completions(machine: Machine, rows: Tensor) -> Iterator[tuple[Tensor, Tenso
         is_on = ~is_binary | (digit == 1)
         unit = layout.starts[column] + digit * ~is_binary
         owners, copies, units = (
-            torch.from_numpy(own).to(rows.device) for own in (owner, copy[is_on], unit[is_on])
+            torch.from_numpy(indices).to(rows.device)
+            for indices in (owner, copy[is_on], unit[is_on])
         )
         x = rows[block].nan_to_num(0.0)[owners - int(block[0])]
         x[copies, units] = 1

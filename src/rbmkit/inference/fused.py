@@ -87,7 +87,7 @@ class Fused:
             hidden,
         )
         kernels.chains(50 * fields.size * counters.shape[1], *arguments)
-        drawn, *sums = (torch.from_numpy(own).to(rows) for own in (x, visible, hidden))
+        drawn, *sums = (torch.from_numpy(array).to(rows) for array in (x, visible, hidden))
         return torch.where(rows.isnan(), drawn, rows), sums[0], sums[1]
 
     def log_weights(
@@ -98,7 +98,7 @@ class Fused:
         kind = torch.from_numpy(kinds.repeat(np.diff(starts)))
         is_real, is_binary = kind == kernels.REAL, kind == kernels.BINARY
         mean, variance = moments.mean.to(rows), moments.variance.to(rows).clamp_min(MIN_VARIANCE)
-        on, off = (own.clamp_min(0) + 0.5 / moments.n_rows for own in (mean, 1 - mean))
+        on, off = (share.clamp_min(0) + 0.5 / moments.n_rows for share in (mean, 1 - mean))
         totals = np.add.reduceat(on.numpy(), starts[:-1]).repeat(np.diff(starts))
         bias = (on / torch.where(is_binary, off, torch.from_numpy(totals))).log()
         bias, precision = torch.where(is_real, mean / variance, bias), is_real / variance

@@ -27,10 +27,12 @@ class Expectations(NamedTuple):
 def hidden_means(machine: Machine, x: Tensor, inputs: Signals) -> tuple[Tensor, Tensor]:
     """``value`` and ``activity`` of every hidden unit, given rows of the even side."""
     means = machine.means(inputs)
-    values = {name: own[LINEAR] for name, own in means.items()}
-    activities = {name: own[machine.odd[name].upward_channel] for name, own in means.items()}
+    values = {name: channels[LINEAR] for name, channels in means.items()}
+    activities = {
+        name: channels[machine.odd[name].upward_channel] for name, channels in means.items()
+    }
     value, activity = (
-        side_by_side(hidden_activities(machine, x, own)) for own in (values, activities)
+        side_by_side(hidden_activities(machine, x, by_layer)) for by_layer in (values, activities)
     )
     return value, activity
 

@@ -29,9 +29,9 @@ def with_least_likely(
     for column in is_unseen.any(0).nonzero()[:, 0].tolist():
         first, stop = layout.starts[column : column + 2].tolist()
         has_it = is_unseen[rows, column]
-        own = means[has_it, first:stop]
+        chances = means[has_it, first:stop]
         if layout.kinds[column] == BINARY:
-            v[rows[has_it], first] = (own[:, 0] < 0.5).to(v)
+            v[rows[has_it], first] = (chances[:, 0] < 0.5).to(v)
         else:
-            v[rows[has_it], first + own.argmin(1)] = 1.0
+            v[rows[has_it], first + chances.argmin(1)] = 1.0
     return v, is_unseen.sum(1).to(v) * math.log(0.5 / (moments.n_rows + 1))

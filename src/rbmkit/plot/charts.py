@@ -47,8 +47,8 @@ def draw_histograms(
     series: list[tuple[str, Array, str]], quantity: str, axes: Axes, *, from_zero: bool = False
 ) -> None:
     """The shares of each (label, values, colour) in common bins."""
-    series = [(label, own[np.isfinite(own)], colour) for label, own, colour in series]
-    pooled = np.concatenate([own for _, own, _ in series]).astype(np.float64)
+    series = [(label, numbers[np.isfinite(numbers)], colour) for label, numbers, colour in series]
+    pooled = np.concatenate([numbers for _, numbers, _ in series]).astype(np.float64)
     if not len(pooled):
         say(axes, "Too few values to show.")
         return
@@ -126,7 +126,7 @@ def neighbour_panel(evidence: Evidence) -> Panel:
 
 
 def likelihood_panel(evidence: Evidence) -> Panel:
-    own, baseline = evidence.likelihoods
-    series = [("independent columns", baseline, NEUTRAL), ("model", own, MODEL)]
+    scores, baseline = evidence.likelihoods
+    series = [("independent columns", baseline, NEUTRAL), ("model", scores, MODEL)]
     quantity = "score" if evidence.has_grey_levels else "log-likelihood"
     return Panel(f"Each row's {quantity}", partial(draw_histograms, series, "nats"))

@@ -43,24 +43,24 @@ def _edges(real: Array, pooled: Array) -> Array:
 
 
 def distribution(tables: Aligned, at: int) -> Distribution:
-    cells = [own[~np.isnan(own)] for own in (tables.real[:, at], tables.synthetic[:, at])]
-    pooled, totals = np.concatenate(cells), [max(len(own), 1) for own in cells]
+    cells = [side[~np.isnan(side)] for side in (tables.real[:, at], tables.synthetic[:, at])]
+    pooled, totals = np.concatenate(cells), [max(len(side), 1) for side in cells]
     values = np.unique(pooled)
     if at in tables.labels or len(values) <= _MOST_BARS:
         spelt = (
-            [str(own) for own in tables.labels[at]]
+            [str(label) for label in tables.labels[at]]
             if at in tables.labels
             else list(map(number, values))
         )
         if len(spelt) > _MOST_BARS:
             spelt[_MOST_BARS - 1 :] = [f"{len(spelt) - _MOST_BARS + 1:,} others"]
         spelt = spelt or ["no values"]
-        codes = (values.searchsorted(own).clip(max=len(spelt) - 1) for own in cells)
-        real, synthetic = (np.bincount(own, minlength=len(spelt)) for own in codes)
+        codes = (values.searchsorted(side).clip(max=len(spelt) - 1) for side in cells)
+        real, synthetic = (np.bincount(side, minlength=len(spelt)) for side in codes)
         return Distribution(real / totals[0], synthetic / totals[1], spelt, np.empty(0))
     omits_zeros = bool(np.sum(cells[0] == 0) > _PILE * totals[0])
     if omits_zeros:
-        cells, pooled = [own[own != 0] for own in cells], pooled[pooled != 0]
+        cells, pooled = [side[side != 0] for side in cells], pooled[pooled != 0]
     edges = _edges(cells[0], pooled)
-    real, synthetic = (np.histogram(own.clip(edges[0], edges[-1]), edges)[0] for own in cells)
+    real, synthetic = (np.histogram(side.clip(edges[0], edges[-1]), edges)[0] for side in cells)
     return Distribution(real / totals[0], synthetic / totals[1], [], edges, omits_zeros)

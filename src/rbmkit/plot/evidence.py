@@ -79,15 +79,17 @@ class Evidence:
     def is_table(self) -> bool:
         """Whether each column is a thing of its own, and not one of many sites, words or pixels."""
         kinds, labels = self.view.kinds, self.tables.labels.values()
-        has_words = any(len(str(label)) > 1 for own in labels for label in own)
+        has_words = any(len(str(label)) > 1 for choices in labels for label in choices)
         is_discrete = set(kinds) <= {"bernoulli", "categorical"}
         return not self.is_alignment and (len(kinds) <= _LONG_ROW or has_words or not is_discrete)
 
     @property
     def is_alignment(self) -> bool:
         view = self.view
-        letters = {label for own in view.labels for label in own}
-        is_spelt = view.has_letters and all(own.isalpha() or own in "-.*" for own in letters)
+        letters = {label for choices in view.labels for label in choices}
+        is_spelt = view.has_letters and all(
+            letter.isalpha() or letter in "-.*" for letter in letters
+        )
         return is_spelt and len(view.kinds) >= _SHORT_SEQUENCE and "categorical" in view.kinds
 
     @cached_property
@@ -122,8 +124,8 @@ class Evidence:
     def _units(self) -> tuple[Tensor, Tensor, Array]:
         tables, n_rows = self.reweighted, self._affordable(_ROW_WORK, _MOST_ROWS)
         (data, column), (samples, _) = (
-            measures.as_units(own[:n_rows], tables.labels)
-            for own in (tables.real, tables.synthetic)
+            measures.as_units(side[:n_rows], tables.labels)
+            for side in (tables.real, tables.synthetic)
         )
         return data, samples, column
 

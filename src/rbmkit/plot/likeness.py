@@ -18,7 +18,7 @@ _N_PICTURES, _MAPPED_ROWS, _MAPPED_COLUMNS, _MOST_PANELS, _MOST_POINTS = 36, 60,
 
 def _picture_panels(tables: Aligned, shape: Shape) -> list[Panel]:
     data, samples = (
-        own[:_N_PICTURES].reshape(-1, *shape) for own in (tables.real, tables.synthetic)
+        side[:_N_PICTURES].reshape(-1, *shape) for side in (tables.real, tables.synthetic)
     )
     return [grid("Data", data, value_range(data)), grid("Samples", samples, value_range(data))]
 
@@ -67,7 +67,7 @@ def _draw_map(codes: Array, most: float, axes: Axes) -> None:
 def _map_panels(tables: Aligned) -> list[Panel]:
     frames = tables.frames(slice(_MAPPED_ROWS), slice(_MAPPED_COLUMNS))
     # A label has the same colour in every column.
-    labels = sorted({label for own in tables.labels.values() for label in own}, key=str)
+    labels = sorted({label for choices in tables.labels.values() for label in choices}, key=str)
     codes, panels = {label: code for code, label in enumerate(labels)}, []
     for title, frame in zip(("Data", "Samples"), frames, strict=True):
         cells = frame.map(lambda cell: codes.get(cell, cell)).to_numpy(float, na_value=np.nan)

@@ -55,8 +55,8 @@ def correlations(data: Tensor, samples: Tensor, unit_column: Array) -> Paired:
 def as_units(rows: Array, labels: dict[int, list[Any]]) -> tuple[Tensor, Array]:
     """Rows with an indicator for each of a column's commonest labels, and each unit's column."""
     sizes = np.ones(rows.shape[1], int)
-    for at, own in labels.items():
-        sizes[at] = min(len(own), _MOST_LABELS) if len(own) > 2 else 1
+    for at, choices in labels.items():
+        sizes[at] = min(len(choices), _MOST_LABELS) if len(choices) > 2 else 1
     column = np.repeat(np.arange(len(sizes)), sizes)
     code = np.arange(len(column)) - (sizes.cumsum() - sizes)[column]
     units = rows.astype(np.float32)[:, column]

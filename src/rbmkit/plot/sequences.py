@@ -34,14 +34,14 @@ def can_draw_logos() -> bool:
 
 def logo_weights(view: ModelView) -> tuple[Array, list[str]]:
     """W as (hidden units, sites, letters), summing to zero over each site's letters."""
-    letters = sorted({label for own in view.labels for label in own})
+    letters = sorted({label for choices in view.labels for label in choices})
     dense = view.dense_weights
     weights = np.zeros((len(dense), len(view.labels), len(letters)))
     for site, labels in enumerate(view.labels):
-        own = dense[:, view.unit_column == site]
-        if own.shape[1] < len(labels):  # A binary unit is off for its first label.
-            own = np.hstack([0 * own, own])
-        weights[:, site, [*map(letters.index, labels)]] = own - own.mean(1, keepdims=True)
+        at_site = dense[:, view.unit_column == site]
+        if at_site.shape[1] < len(labels):  # A binary unit is off for its first label.
+            at_site = np.hstack([0 * at_site, at_site])
+        weights[:, site, [*map(letters.index, labels)]] = at_site - at_site.mean(1, keepdims=True)
     return weights, letters
 
 

@@ -51,8 +51,10 @@ def filter_panels(view: ModelView, image_shape: Any, n: int) -> list[Panel]:
     if len(dense := view.dense_weights):
         sets["Global filters" if sets else "Filters"] = dense.reshape(-1, *shape)
     return [
-        signed_grid(f"{name}: {min(n, len(own))} of {len(own):,}", own[strongest(own, n)])
-        for name, own in sets.items()
+        signed_grid(
+            f"{name}: {min(n, len(filters))} of {len(filters):,}", filters[strongest(filters, n)]
+        )
+        for name, filters in sets.items()
     ]
 
 
@@ -62,19 +64,21 @@ def top_units(view: ModelView, n: int, n_top: int) -> list[Unit]:
     names, weights, units = view.model.visible_names_, view.dense_weights, []
     is_bin = (np.array(view.kinds) == "binned")[view.unit_column]
     for number in strongest(weights, n).tolist():
-        own = weights[number]
-        top = np.argsort(-np.abs(own), kind="stable")
+        row = weights[number]
+        top = np.argsort(-np.abs(row), kind="stable")
         # Neighbouring bins have like weights, so the largest speaks for its column.
         is_first = np.isin(np.arange(len(top)), np.unique(view.unit_column[top], True)[1])
         top = top[is_first | ~is_bin[top]][:n_top]
-        top = top[np.argsort(-own[top], kind="stable")]
-        units.append(Unit(number, [names[at] for at in top], own[top].tolist()))
+        top = top[np.argsort(-row[top], kind="stable")]
+        units.append(Unit(number, [names[at] for at in top], row[top].tolist()))
     return units
 
 
 def _draw_unit(unit: Unit, axes: Axes) -> None:
     places = range(len(unit.names))
-    axes.barh(places, unit.weights, color=[DATA if own > 0 else MODEL for own in unit.weights])
+    axes.barh(
+        places, unit.weights, color=[DATA if weight > 0 else MODEL for weight in unit.weights]
+    )
     axes.set_yticks(places, [literal(name, 24) for name in unit.names])
     axes.invert_yaxis()
 

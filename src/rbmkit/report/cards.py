@@ -39,28 +39,36 @@ def _outline(shares: Array, tallest: float) -> str:
     return "M0 100" + "".join(f"V{y:.0f}H{x:.1f}" for x, y in zip(xs, ys, strict=True)) + "V100"
 
 
-def _lines(own: Any, found: Distribution) -> list[Line]:
+def _lines(column: Any, found: Distribution) -> list[Line]:
     lines = []
-    if own.kind == "numbers" and "empty" not in own.faults and own.real_gaps < 1:
+    if column.kind == "numbers" and "empty" not in column.faults and column.real_gaps < 1:
         ranges = [
             f"{number(low)} to {number(high)}"
-            for low, high in ((own.real_min, own.real_max), (own.synthetic_min, own.synthetic_max))
+            for low, high in (
+                (column.real_min, column.real_max),
+                (column.synthetic_min, column.synthetic_max),
+            )
         ]
         lines.append(
-            Line("mean", number(own.real_mean), number(own.synthetic_mean), "mean" in own.faults)
+            Line(
+                "mean",
+                number(column.real_mean),
+                number(column.synthetic_mean),
+                "mean" in column.faults,
+            )
         )
         if not found.labels:
-            lines.append(Line("deviation", number(own.real_std), number(own.synthetic_std)))
-            lines.append(Line("range", ranges[0], ranges[1], "range" in own.faults))
-        if (own.real_zeros or own.synthetic_zeros) and not found.labels:
-            zeros = percent(own.real_zeros), percent(own.synthetic_zeros)
-            lines.append(Line("zeros", *zeros, "zeros" in own.faults))
-    if own.real_gaps or own.synthetic_gaps:
-        lines.append(Line("gaps", percent(own.real_gaps), percent(own.synthetic_gaps)))
+            lines.append(Line("deviation", number(column.real_std), number(column.synthetic_std)))
+            lines.append(Line("range", ranges[0], ranges[1], "range" in column.faults))
+        if (column.real_zeros or column.synthetic_zeros) and not found.labels:
+            zeros = percent(column.real_zeros), percent(column.synthetic_zeros)
+            lines.append(Line("zeros", *zeros, "zeros" in column.faults))
+    if column.real_gaps or column.synthetic_gaps:
+        lines.append(Line("gaps", percent(column.real_gaps), percent(column.synthetic_gaps)))
     return lines
 
 
-def _card(own: Any, found: Distribution) -> Card:
+def _card(column: Any, found: Distribution) -> Card:
     tallest = max(found.real.max(), found.synthetic.max()) or 1
     bars = [
         (
@@ -71,14 +79,14 @@ def _card(own: Any, found: Distribution) -> Card:
         for label, real, synthetic in zip(found.labels, found.real, found.synthetic, strict=False)
     ]
     if bars:
-        return Card(own.Index, own.faults, bars, [], ("", "", ""), _lines(own, found))
+        return Card(column.Index, column.faults, bars, [], ("", "", ""), _lines(column, found))
     outlines = [_outline(shares, tallest) for shares in (found.real, found.synthetic)]
-    low = max(found.edges[0], np.fmin(own.real_min, own.synthetic_min))
-    high = min(found.edges[-1], np.fmax(own.real_max, own.synthetic_max))
+    low = max(found.edges[0], np.fmin(column.real_min, column.synthetic_min))
+    high = min(found.edges[-1], np.fmax(column.real_max, column.synthetic_max))
     if low % 1 in (0, 0.5) and high % 1 in (0, 0.5) and high - low > 4:  # Edges between counts.
         low, high = np.ceil(low), np.floor(high)
     axis = number(low), "zeros left out" * found.omits_zeros, number(high)
-    return Card(own.Index, own.faults, [], outlines, axis, _lines(own, found))
+    return Card(column.Index, column.faults, [], outlines, axis, _lines(column, found))
 
 
 def cards(evidence: Evidence) -> list[Card]:
@@ -89,18 +97,18 @@ def cards(evidence: Evidence) -> list[Card]:
     most = _MOST_CARDS if evidence.is_table else min(is_off.sum(), _MOST_CARDS_OF_LONG_ROWS)
     places = np.sort(worst_first[:most])
     rows = zip(places.tolist(), columns.iloc[places].itertuples(), strict=True)
-    return [_card(own, distribution(evidence.reweighted, at)) for at, own in rows]
+    return [_card(column, distribution(evidence.reweighted, at)) for at, column in rows]
 
 
 def worst_pairs(evidence: Evidence) -> list[Line]:
     return [
         Line(
-            f"{own.first} with {own.second}",
-            f"{own.real:z.2f}",
-            f"{own.synthetic:z.2f}",
-            own.is_off,
+            f"{pair.first} with {pair.second}",
+            f"{pair.real:z.2f}",
+            f"{pair.synthetic:z.2f}",
+            pair.is_off,
         )
-        for own in evidence.comparison.pairs[:_N_PAIRS].itertuples()
+        for pair in evidence.comparison.pairs[:_N_PAIRS].itertuples()
     ]
 
 
@@ -114,8 +122,8 @@ def pair_panels(evidence: Evidence) -> list[Panel]:
         for at in range(len(tables.names))
         if at not in tables.labels and len(np.unique(tables.real[:1000, at])) > _SPREAD_OUT
     }
-    for own in pairs.sort_values("real", key=abs, ascending=False).itertuples():
-        if len(panels) <= _N_SCATTERS and own.first in unshown and own.second in unshown:
-            across, up = unshown.pop(own.first), unshown.pop(own.second)
+    for pair in pairs.sort_values("real", key=abs, ascending=False).itertuples():
+        if len(panels) <= _N_SCATTERS and pair.first in unshown and pair.second in unshown:
+            across, up = unshown.pop(pair.first), unshown.pop(pair.second)
             panels.append(likeness.scatter_panel(tables, across, up))
     return panels

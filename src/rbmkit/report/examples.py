@@ -49,7 +49,9 @@ def _table(title: str, frame: pd.DataFrame, evidence: Evidence) -> Examples:
     cells = [[_cell(value) for value in row] for row in frame.to_numpy(object)]
     end = ["…"] * (len(evidence.tables.names) > frame.shape[1])
     is_letters = len(evidence.tables.labels) == len(evidence.tables.names) > _SHORT_ROW
-    if (is_letters or not evidence.is_table) and all(len(own) <= 1 for row in cells for own in row):
+    if (is_letters or not evidence.is_table) and all(
+        len(cell) <= 1 for row in cells for cell in row
+    ):
         lines = [["".join(cell or "?" for cell in row + end)] for row in cells]
         return Examples(title, "sequences", [], lines)
     header = [shortened(name, 40) for name in frame.columns]
@@ -66,4 +68,4 @@ def examples(evidence: Evidence) -> list[Examples]:
                 for title, rows in zip(_TITLES, (tables.real, tables.synthetic), strict=True)
             ]
     frames = tables.frames(slice(_N_ROWS), slice(_MOST_COLUMNS))
-    return [_table(*own, evidence) for own in zip(_TITLES, frames, strict=True)]
+    return [_table(*titled, evidence) for titled in zip(_TITLES, frames, strict=True)]

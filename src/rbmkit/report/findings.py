@@ -37,10 +37,10 @@ def _count(n: int, noun: str) -> str:
 
 def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
     """Each is a figure and what it means."""
-    own, baseline = evidence.likelihoods
+    scores, baseline = evidence.likelihoods
     quantity = "score" if evidence.has_grey_levels else "log-likelihood"
     tiles = [
-        (f"{own.mean():,.2f}", f"{quantity}, nats a row"),
+        (f"{scores.mean():,.2f}", f"{quantity}, nats a row"),
         (f"{baseline.mean():,.2f}", "with independent columns"),
     ]
     if are_pictures:
@@ -53,7 +53,7 @@ def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
         ]
     found = evidence.comparison
     are_off = found.columns["faults"].map(bool), found.pairs["is_off"]
-    columns, pairs = (f"{own.sum():,} of {len(own):,}" for own in are_off)
+    columns, pairs = (f"{flags.sum():,} of {len(flags):,}" for flags in are_off)
     return [
         (columns, "columns are off"),
         (pairs, "pairs of columns are off"),
@@ -63,16 +63,16 @@ def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
 
 
 def likelihood(evidence: Evidence) -> Facts:
-    (own, baseline), log_z = evidence.likelihoods, evidence.model.log_partition()
+    (scores, baseline), log_z = evidence.likelihoods, evidence.model.log_partition()
     how = "exact"
     if log_z.method != "exact":
         how = f"annealed: {log_z.forward:,.2f} up, {log_z.reverse:,.2f} down"
     return {
-        "Model": _estimate(own, log_z.stderr),
+        "Model": _estimate(scores, log_z.stderr),
         "Independent columns": _estimate(baseline),
-        "Gain": _estimate(own - baseline, log_z.stderr),
+        "Gain": _estimate(scores - baseline, log_z.stderr),
         "log Z": f"{log_z.value:,.2f} ({how})",
-        "Rows scored": f"{len(own):,} of {evidence.table.n_rows:,}",
+        "Rows scored": f"{len(scores):,} of {evidence.table.n_rows:,}",
     }
 
 
@@ -100,7 +100,7 @@ def copying(evidence: Evidence) -> Facts:
 
 def contacts(scores: Array, names: list[str]) -> Facts:
     best = ranked_pairs(scores, names)[:_N_CONTACTS]
-    return {f"{own.first} with {own.second}": f"{own.score:.3g}" for own in best.itertuples()}
+    return {f"{pair.first} with {pair.second}": f"{pair.score:.3g}" for pair in best.itertuples()}
 
 
 def summary(evidence: Evidence) -> str:
@@ -116,8 +116,8 @@ def summary(evidence: Evidence) -> str:
 
 def faults(evidence: Evidence, are_pictures: bool = False) -> Iterator[str]:
     """What these measurements show, beyond the warnings of training and sampling."""
-    own, baseline = evidence.likelihoods
-    gain, error = _mean_and_error(own - baseline)
+    scores, baseline = evidence.likelihoods
+    gain, error = _mean_and_error(scores - baseline)
     if not evidence.has_grey_levels and gain < -2 * error:
         yield (
             f"These rows are {-gain:,.2f} nats less likely under the model than under independent "
@@ -126,6 +126,6 @@ def faults(evidence: Evidence, are_pictures: bool = False) -> Iterator[str]:
         )
     copies = list(copying_faults(evidence.copying))
     if not are_pictures:  # Pictures are judged by eye, and not pixel by pixel.
-        yield from (own for own in evidence.comparison.warnings if own not in copies)
+        yield from (message for message in evidence.comparison.warnings if message not in copies)
     for message in copies:
         yield f"{message} Raise weight_decay, or use fewer units or epochs."

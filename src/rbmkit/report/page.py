@@ -83,7 +83,9 @@ def _contents(evidence: Evidence, shape: Shape | None) -> dict[str, Any]:
             "contacts": best_contacts,
             "copying": findings.copying(evidence),
         },
-        "pictures": {section: _rendered(own) for section, own in panels.items()},
+        "pictures": {
+            section: _rendered(section_panels) for section, section_panels in panels.items()
+        },
         "is_table": is_table,
         "are_pictures": are_pictures,
         "n_columns": len(view.kinds),

@@ -42,7 +42,7 @@ class BinnedCodec(Codec):
         chosen = np.flatnonzero(columns.kind == cls.kind)
         if not len(chosen):
             return
-        own, wild = [], []
+        by_column, wild = [], []
         for column, (values, weights) in zip(chosen.tolist(), survey.observed(chosen), strict=True):
             values = _written(values, columns.decimals[column])
             if len(values):
@@ -53,7 +53,7 @@ class BinnedCodec(Codec):
                         f"{cells.column_title(columns.names, column)} ({values[~is_tame][0]:.10g})"
                     )
                 values, weights = values[is_tame], weights[is_tame]
-            own.append(bins_of(values, weights, columns.decimals[column]))
+            by_column.append(bins_of(values, weights, columns.decimals[column]))
         if wild:
             warnings.warn(
                 f"A few values lie far beyond all the others in {cells.listing(wild)}. Samples and "
@@ -61,7 +61,7 @@ class BinnedCodec(Codec):
                 DataWarning,
                 stacklevel=2,
             )
-        columns.bins = Bins.of(own)
+        columns.bins = Bins.of(by_column)
         if len(chosen) > MOST_COLUMNS or survey.table.has_sparse_gaps:
             return
         values, weights = survey.sample(chosen, survey.table.n_rows)
@@ -73,12 +73,14 @@ class BinnedCodec(Codec):
         columns.relations = relations = find_relations(values)
         if relations is not None:
             derived = relations.members[relations.is_derived].tolist()
-            columns.derived_bins = Bins.of([own[at] for at in derived])
+            columns.derived_bins = Bins.of([by_column[at] for at in derived])
             residuals = relations.residuals(values[:, relations.members])[:, relations.is_derived]
             for at, residual in zip(derived, residuals.T, strict=True):
                 seen = ~np.isnan(residual)
-                own[at] = bins_of(residual[seen], weights[seen], FULL_PRECISION, is_residual=True)
-            columns.bins = Bins.of(own)
+                by_column[at] = bins_of(
+                    residual[seen], weights[seen], FULL_PRECISION, is_residual=True
+                )
+            columns.bins = Bins.of(by_column)
 
     def layer(self) -> dict[str, Any]:
         shares, means = self.bins.share.tolist(), self.bins.mean.tolist()
@@ -196,8 +198,8 @@ class BinnedCodec(Codec):
 
     def probabilities(self, at: int, units: Array, chunk: Array) -> Array:
         (bins, place), (means,) = self._own_bins(at), units
-        own = np.flatnonzero(bins.owner == place)
-        found = np.empty((len(means), len(own))) if self.is_derived[at] else means[:, own]
+        its_bins = np.flatnonzero(bins.owner == place)
+        found = np.empty((len(means), len(its_bins))) if self.is_derived[at] else means[:, its_bins]
         if self.relations is None or at not in (members := self.relations.members.tolist()):
             return found
         observed = self._numbers(chunk)
@@ -208,8 +210,10 @@ class BinnedCodec(Codec):
             rows = related[span]
             terms = self._quantiles(means[rows], _QUANTILES_FOR_BINS)
             values = self._restored(terms, observed[rows])[:, :, members.index(at)]
-            counts = (np.searchsorted(bins.cuts[own], values)[:, :, None] == own - own[0]).sum(0)
-            found[rows] = (counts + bins.share[own]) / (_QUANTILES_FOR_BINS + 1)
+            counts = (
+                np.searchsorted(bins.cuts[its_bins], values)[:, :, None] == its_bins - its_bins[0]
+            ).sum(0)
+            found[rows] = (counts + bins.share[its_bins]) / (_QUANTILES_FOR_BINS + 1)
         return found
 
     def unit_names(self) -> list[str]:
