@@ -189,7 +189,7 @@ def test_ratings_are_never_dense_beyond_a_chunk(monkeypatch):
     is_rated = r.random(stars.shape) < 0.2
     ratings = sparse_with_gaps(sparse.csr_array(stars * is_rated))
     monkeypatch.setattr("rbmkit.data.cells.CHUNK_CELLS", 20_000)
-    model = TableRBM(4, n_iter=60, learning_rate=0.03, random_state=0).fit(ratings)
+    model = TableRBM(4, n_iter=60, learning_rate=0.03, algorithm="cd", random_state=0).fit(ratings)
     rows = model._rows(ratings, model.machine_)
     assert rows.gatherer() is None
     errors = (model.impute(ratings, mean=True).to_numpy() - stars)[~is_rated]
