@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/rbmkit demo
 
 test: lint
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

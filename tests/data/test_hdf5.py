@@ -31,7 +31,8 @@ def test_random_rows_match_the_array_while_blocks_come_and_go(file, layout):
 def test_an_epoch_of_a_shuffled_subset_reads_each_block_once(file, monkeypatch):
     table = as_table(file.create_dataset("x", data=X, chunks=(10, 8)))
     members = np.random.default_rng(2).permutation(len(X))[:900]
-    rows = Rows(table, Encoding.fit(table), dtype=torch.float64, device="cpu").subset(members)
+    encoding = Encoding.fit(as_table(X))  # Fitting to the file would leave blocks in its cache.
+    rows = Rows(table, encoding, dtype=torch.float64, device="cpu").subset(members)
     reads, read = [], h5py.Dataset.__getitem__
     monkeypatch.setattr(h5py.Dataset, "__getitem__", lambda d, at: reads.append(at) or read(d, at))
     order = rows.order(3)

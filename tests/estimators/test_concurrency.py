@@ -47,7 +47,10 @@ def test_threads_fit_their_own_models_and_share_one(tmp_path):
 @needs_fork
 @pytest.mark.usefixtures("two_threads")
 def test_a_fork_trains_after_its_parent_has_used_threads():
+    torch.set_num_threads(1)  # As in the child. Some BLAS builds round by the number of threads.
     expected = wide_features()
+    torch.set_num_threads(2)
+    wide_features()
     assert exit_codes(lambda: np.testing.assert_allclose(wide_features(), expected, atol=1e-5)) == [
         0
     ]

@@ -11,16 +11,12 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.utils import estimator_checks
 
 from rbmkit import RBM, RBMImputer, load
+from rbmkit.exceptions import DataWarning
 
 QUICK = RBMImputer(RBM(3, n_iter=2, n_chains=4, random_state=0), n_steps=2)
-STOCHASTIC = "A weighted row and its copies give the same expected gradient, but different draws."
-EXEMPTIONS = {
-    "check_sample_weight_equivalence_on_dense_data": STOCHASTIC,
-    "check_sample_weight_equivalence_on_sparse_data": STOCHASTIC,
-}
 
 
-@estimator_checks.parametrize_with_checks([QUICK], expected_failed_checks=lambda _: EXEMPTIONS)
+@estimator_checks.parametrize_with_checks([QUICK])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
@@ -57,7 +53,8 @@ def tables():
 
 @pytest.fixture(scope="module")
 def imputer(tables):
-    return RBMImputer(RBM(8, n_iter=100, learning_rate=0.03, random_state=0)).fit(tables[1])
+    with pytest.warns(DataWarning, match="not Gaussian"):
+        return RBMImputer(RBM(8, n_iter=100, learning_rate=0.03, random_state=0)).fit(tables[1])
 
 
 def test_gaps_are_filled_from_the_rest_of_the_row(tables, imputer):
@@ -75,6 +72,7 @@ def test_columns_come_back_in_the_fitted_order(tables, imputer):
     pd.testing.assert_frame_equal(imputer.transform(gappy.iloc[:, ::-1]), imputer.transform(gappy))
 
 
+@pytest.mark.filterwarnings("ignore:.*not Gaussian")
 def test_a_pipeline_hands_labels_to_the_next_step(tables):
     whole, gappy = tables
     encode = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")

@@ -38,19 +38,19 @@ ESTIMATORS = [
     RBM(3, **SMALL),
     CardinalityRBM(3, **SMALL),
     DeepBoltzmannMachine((3, 2), **SMALL),
-    QuickSpikeSlab(3, **SMALL),
-    AnyWidthConv(2, filter_size=1, n_global=1, **SMALL),
+    QuickSpikeSlab(3, dtype="float64", **SMALL),
+    AnyWidthConv(2, filter_size=1, n_global=1, dtype="float64", **SMALL),
 ]
 STOCHASTIC = "A weighted row and its copies give the same expected gradient, but different draws."
-EXEMPTIONS = {
-    "check_sample_weight_equivalence_on_dense_data": STOCHASTIC,
-    "check_sample_weight_equivalence_on_sparse_data": STOCHASTIC,
-}
 
 
-@estimator_checks.parametrize_with_checks(
-    ESTIMATORS, expected_failed_checks=lambda estimator: EXEMPTIONS
-)
+def exemptions(estimator):
+    """With slabs, no default depends on the number of rows, and one batch holds them all."""
+    kinds = () if isinstance(estimator, QuickLikelihood) else ("dense", "sparse")
+    return {f"check_sample_weight_equivalence_on_{kind}_data": STOCHASTIC for kind in kinds}
+
+
+@estimator_checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

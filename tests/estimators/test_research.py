@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.special import softmax
 from scipy.stats import multivariate_normal
+from sklearn.datasets import load_digits
 
 from rbmkit import RBM, DeepBeliefClassifier, DeepBoltzmannMachine
 from rbmkit.exceptions import LikelihoodWarning, TrainingWarning
@@ -108,11 +109,17 @@ def test_bad_temperatures_and_clamps(options, message):
         MODELS["rbm"]().fit(bits()).sample(1, **options)
 
 
+def test_the_upper_weights_of_a_deep_machine_learn():
+    options = {"n_iter": 30, "gibbs_steps": 1, "learning_rate": 0.02, "random_state": 0}
+    model = DeepBoltzmannMachine((12, 6), **options).fit(load_digits().data > 8)
+    # With mean field as the positive phase, they stay at 0.07.
+    assert model.machine_.parameters()["hidden2.weights"].std() > 0.18
+
+
 def test_a_deep_machine_learns_and_says_that_its_score_is_a_bound():
     model, X = DeepBoltzmannMachine((6, 3), **QUICK).fit(bits(300)), bits(seed=1)
     with pytest.warns(LikelihoodWarning, match="lower bound"):
         assert model.score(X) > -4.8  # Independent columns give -6.6.
-    assert model.transform(X)[:, 6:].std(0).mean() > 0.1
     every = np.array(list(itertools.product((0, 1), repeat=12)))
     assert 0.5 < np.exp(model.score_samples(every)).sum() < 1
     gappy = with_gaps(X)

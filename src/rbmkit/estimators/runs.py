@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rbmkit.data import cells
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
 from rbmkit.estimators.arguments import is_auto
@@ -32,16 +33,19 @@ class Checkpoint(NamedTuple):
     visible: Any
 
 
-def _sketch(values: Any) -> float:
-    """One number that changes with the values and with their order."""
+def _sketch(values: Any, n_before: int = 0) -> float:
+    """One number that changes with the values and with their order. Those of parts add up."""
     flat = torch.as_tensor(values).cpu().double().flatten().nan_to_num(-1.0)
-    return float(flat @ torch.arange(1, len(flat) + 1, dtype=flat.dtype).cos())
+    return float(flat @ torch.arange(len(flat), dtype=flat.dtype).add_(n_before + 1).cos_())
 
 
 def _sketch_rows(rows: Rows) -> list[float]:
     weights = 0.0 if rows.weights is None else rows.weights - 1
     n_rows = max(_LEAST_SKETCHED_ROWS, _SKETCHED_CELLS // rows.width)
-    return [_sketch(rows.take(spread_indices(len(rows), n_rows))), _sketch(weights)]
+    chosen = spread_indices(len(rows), n_rows)
+    spans = cells.spans(len(chosen), rows.width)
+    parts = (_sketch(rows.take(chosen[span]), span.start * rows.width) for span in spans)
+    return [sum(parts), _sketch(weights)]
 
 
 def signature(fitted: Fitted, rows: Rows, validation: Rows | None) -> Signature:
