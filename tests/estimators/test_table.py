@@ -59,6 +59,16 @@ def test_a_tight_relation_is_filled_tightly_either_way(model):
         assert (drawn[name] - NEW[name]).std() == pytest.approx(noise * 2**0.5, rel=0.25)
 
 
+def test_piles_are_told_from_the_values_between_them():
+    r = np.random.default_rng(0)
+    is_salaried = r.random(1000) < 0.6
+    hours = np.where(is_salaried, r.choice([20, 25, 30, 35, 40], 1000), r.uniform(15, 45, 1000))
+    table = pd.DataFrame({"is_salaried": is_salaried, "hours": hours.round(2)})
+    model = TableRBM(4, n_iter=30, learning_rate=0.05, random_state=0).fit(table)
+    filled = model.impute(pd.DataFrame({"is_salaried": np.nan, "hours": [30, 32.5]}), mean=True)
+    np.testing.assert_allclose(filled.is_salaried.astype(float), [1, 0], atol=0.2)
+
+
 def test_draws_keep_the_share_of_zeros(model):
     draws = pd.concat(model.impute(NEW.assign(claim=np.nan), n_draws=3))
     assert (draws.claim == 0).mean() == pytest.approx((NEW.claim == 0).mean(), abs=0.05)
@@ -168,7 +178,7 @@ def test_components_give_the_features_and_the_model_survives_its_file(model, tmp
     loaded = rbmkit.load(tmp_path / "m.rbm")
     np.testing.assert_allclose(loaded.transform(NEW[:9]), 1 / (1 + np.exp(-logits)), atol=1e-5)
     pd.testing.assert_frame_equal(
-        *(own.sample(9, n_steps=2, random_state=0) for own in (model, loaded))
+        *(copy.sample(9, random_state=0) for copy in (model, loaded))
     )
 
 

@@ -19,13 +19,17 @@ _MOST_SCORE = 6.0
 _MOST_ANSWERS = 10  # On so short a scale the order says nearly all, and hats mostly fit noise.
 
 
-def _basis(shares: Tensor, means: Tensor) -> Tensor:
+def _basis(shares: Tensor, means: Tensor, piles: Tensor) -> Tensor:
     """T [K, bins] for one column, centred under its ``shares``."""
     n_bins, rank = len(shares), shares.cumsum(0) - shares / 2
     place = torch.arange(n_bins).to(rank)
+    # No smooth function tells piles from the ranges between them, so that takes a hat's place.
+    has_heaps = n_bins > _N_HATS and int(piles.diff().count_nonzero()) > 2
     if n_bins > _N_HATS:  # Otherwise each bin has a hat to itself.
-        place = (rank - rank[0]) / (rank[-1] - rank[0]) * (_N_HATS - 1)
+        place = (rank - rank[0]) / (rank[-1] - rank[0]) * (_N_HATS - 1 - has_heaps)
     hats = (1 - (place - torch.arange(_N_HATS)[:, None]).abs()).clamp_min(0)
+    if has_heaps:
+        hats[-1] = piles
     scores = torch.stack([torch.special.ndtri(rank.clamp(1e-4, 1 - 1e-4)), means - means[0]])
     scores = scores / scores.abs().amax(1, keepdim=True).clamp_min(1e-300)
     scores = scores - (scores @ shares)[:, None]
@@ -47,6 +51,7 @@ class Binned(Categorical):
     ----------
     sizes : the number of bins in each block.
     shares, means : each bin's share of its column in the data, and its mean value. They fix T.
+    piles : which bins hold one value. Where they alternate with ranges, T has that for a hat.
 
     Examples
     --------
@@ -56,19 +61,22 @@ class Binned(Categorical):
     is_sparse = False
 
     def __init__(
-        self, sizes: Sequence[int], shares: Sequence[float], means: Sequence[float]
+        self,
+        sizes: Sequence[int],
+        shares: Sequence[float],
+        means: Sequence[float],
+        piles: Sequence[bool] | None = None,
     ) -> None:
         super().__init__(sizes)
         self.linear_bias = None  # The bias is a bin's, and the inputs are a statistic's.
         self.channels = {LINEAR: binned.N_STATISTICS * len(sizes), BINS: self.size}
-        columns = (
-            torch.tensor(own, dtype=torch.float64).split([*sizes]) for own in (shares, means)
-        )
+        by_bin = shares, means, piles or [False] * self.size
+        columns = (torch.tensor(values, dtype=torch.float64).split([*sizes]) for values in by_bin)
         self.basis = torch.cat([*map(_basis, *columns)], 1).float()
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
-        return cls(spec["sizes"], spec["shares"], spec["means"])
+        return cls(spec["sizes"], spec["shares"], spec["means"], spec.get("piles"))
 
     def statistic(self, x: Tensor, channel: str) -> Tensor:
         if channel == BINS:
