@@ -151,3 +151,16 @@ def test_a_column_keeps_its_zeros_rather_than_follow_another():
     balance = (loan * r.uniform(0.9, 0.99, 1000) * (r.random(1000) > 0.06)).round(2)
     table = pd.DataFrame({"loan": loan, "balance": balance})
     assert ((redrawn(fit(table), table).balance == 0) == (balance == 0)).all()
+
+
+def test_a_derived_column_keeps_its_heaps_and_its_bound():
+    r = np.random.default_rng(0)
+    loan = 50 * r.integers(4, 30, 2000)
+    price = loan + r.exponential(300, 2000).round()
+    price = np.where(r.random(2000) < 0.3, 50 * np.ceil(price / 50), price)
+    table = pd.DataFrame({"loan": loan, "price": price})
+    encoding = fit(table)
+    assert encoding.columns.parents() == {1: [0]}
+    drawn = redrawn(encoding, table)
+    assert 0.2 < (drawn.price % 50 == 0).mean() < 0.35  # By chance it would be about 0.06.
+    assert (drawn.price >= drawn.loan).all()

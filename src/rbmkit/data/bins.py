@@ -115,6 +115,17 @@ class Bins:
             values[is_heap] = self.heap_value[np.minimum(chosen, last)]
         return values
 
+    def heaped(self, values: Array, column: int) -> Array:
+        """Smoothly spread values of a column, with each heap gathering its share from around it."""
+        heaps = np.flatnonzero(self.owner[self.heap_bin] == column)
+        if not len(heaps):
+            return values
+        places = self.heap_value[heaps]
+        nearest = heaps[np.searchsorted((places[1:] + places[:-1]) / 2, values)]
+        reach = self.heap_share[nearest] * self._width[self.heap_bin[nearest]] / 2
+        target = self.heap_value[nearest]
+        return np.where(np.abs(values - target) <= reach, target, values)
+
     def on_grid(self, values: Array, bins: Array) -> Array:
         """The nearest value that each bin holds."""
         low, step = self.low[bins], self._step[bins]

@@ -83,8 +83,13 @@ class BinnedCodec(Codec):
             columns.bins = Bins.of(by_column)
 
     def layer(self) -> dict[str, Any]:
-        shares, means = self.bins.share.tolist(), self.bins.mean.tolist()
-        return {"kind": "binned", "sizes": self.sizes.tolist(), "shares": shares, "means": means}
+        return {
+            "kind": "binned",
+            "sizes": self.sizes.tolist(),
+            "shares": self.bins.share.tolist(),
+            "means": self.bins.mean.tolist(),
+            "piles": self.bins.is_point.tolist(),
+        }
 
     def _numbers(self, chunk: Any, origin: Origin | None = None) -> Array:
         origin = origin or Origin(self.columns.names, slice(0))
@@ -150,6 +155,8 @@ class BinnedCodec(Codec):
                     self._quantiles(units[rows], n_draws) if uniforms is None else drawn[None, rows]
                 )
                 numbers[np.ix_(rows, members)] = self._restored(terms, observed[rows]).mean(0)
+            if uniforms is not None:
+                self._gather_heaps(numbers, np.isnan(observed))
         if snap:
             on_grid = bins.on_grid(numbers, bins.find(numbers))
             numbers = np.where(self.is_derived, numbers, on_grid)
@@ -169,6 +176,20 @@ class BinnedCodec(Codec):
         low, high = (end[self.positions[members]] for end in (self.columns.low, self.columns.high))
         # Clipping alone would pile values on the ends of the range.
         return np.asarray((2 * values.clip(low, high) - values).clip(low, high))
+
+    def _gather_heaps(self, numbers: Array, is_drawn: Array) -> None:
+        """Give derived values their heaps, in place, wherever every residual stays in its bin."""
+        for at in np.flatnonzero(self.is_derived).tolist():
+            bins, place = self._own_bins(at)
+            heaped = bins.heaped(numbers[:, at], place)
+            rows = np.flatnonzero(is_drawn[:, at] & (heaped != numbers[:, at]))
+            moved = numbers[rows]
+            before = self._terms(moved)[0]
+            moved[:, at] = heaped[rows]
+            after, held = self._terms(moved)[0], self.bins.find(before)
+            has_left = (after < self.bins.low[held]) | (after > self.bins.high[held])
+            rows = rows[~(has_left & (after != before)).any(1)]
+            numbers[rows, at] = heaped[rows]
 
     def _own_bins(self, at: int) -> tuple[Bins, int]:
         """The bins of a column's values, rather than of its residual, and its place among them."""
