@@ -45,11 +45,13 @@ def test_every_alignment_format_gives_the_family(tmp_path, name, encoding):
     [
         (ALIGNMENTS["a.sto"] * 2, "2 alignments"),
         (ALIGNMENTS["a.sto"][:-3], "cut off"),
+        ("CLUSTAL W (1.83)\n\n", "no sequences follow"),
+        (ALIGNMENTS["a.aln"] + "\nCLUSTAL W (1.83)\n", "no sequences follow"),
         ("# STOCKHOLM 1.0\none LMS\ntwo LQ\n//\n", "damaged"),
         ("# STOCKHOLM 1.0\none LMS\ntwo L2S\n//\n", "'2' in sequence 'two'"),
     ],
 )
-def test_bad_stockholm_is_refused(tmp_path, content, message):
+def test_bad_stockholm_and_clustal_are_refused(tmp_path, content, message):
     with pytest.raises(ValueError, match=message):
         source_of(tmp_path, content, "a.sto")
 

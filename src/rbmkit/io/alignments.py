@@ -20,6 +20,7 @@ _DNA, _RNA = ("-ACGT", "NRYKMSWBDHVX?"), ("-ACGU", "NRYKMSWBDHVX?")
 _PROTEIN = ("-ACDEFGHIKLMNPQRSTVWY", "XBZJ?")
 # HH-suite's records of structure and consensus, which are no sequences.
 _ANNOTATION = re.compile(r"(?:ss|sa|aa)_(?:dssp|pred|conf)\b|Consensus\b|\S*_consensus\b")
+_CLUSTAL_TITLE = re.compile(r"\s*(?:CLUSTAL|PROBCONS|MUSCLE|MSAPROBS|Kalign|Biopython)(?!\S)")
 
 
 def alphabet_of(counts: Mapping[str, int]) -> tuple[str, str]:
@@ -124,6 +125,8 @@ def _interleaved(text: str, kind: str) -> tuple[list[str], list[str]]:
         if not text.rstrip().endswith("//"):
             raise ValueError("it is cut off: a Stockholm alignment ends with //.")
         text = re.sub(r"(?m)^#=G.*\n", "", text)  # Annotations, which are not needed.
+    elif _CLUSTAL_TITLE.match(text.rstrip().rpartition("\n")[2]):  # Biopython would never return.
+        raise ValueError("it is cut off: no sequences follow its title.")
     with parsing(f"a {kind.title()} alignment"):
         alignment, *others = reader.parse(io.StringIO(text.lstrip()), kind)
     if others:
