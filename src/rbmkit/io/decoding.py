@@ -3,11 +3,14 @@
 import re
 from contextlib import suppress
 
+from charset_normalizer import from_bytes
+
 from rbmkit.io.options import hint
 from rbmkit.io.source import Log
 
 _SAMPLE = 65_536
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x19\x1c-\x1e]")
 # Long runs of accents are another script, and some valid UTF-8 means damage.
 _NOT_WESTERN = re.compile(rb"[\x80-\xff]{4}|\xc3[\x80-\xbf]|\xe2\x80[\x80-\xbf]")
 
@@ -34,20 +37,18 @@ def as_utf8(raw: bytes, encoding: str | None, log: Log) -> bytes:
 
 
 def _detect(raw: bytes) -> str:
-    """Plain UTF-8 if the bytes are that; else charset-normalizer's choice among the usual ones."""
+    """The library tells UTF-16 and UTF-32 apart. Other text is UTF-8, or else Windows-1252.
+
+    Left to choose among all of them, it reads some short ASCII tables as Chinese.
+    """
     sample = raw[:_SAMPLE]
-    allowed = _WIDE if sample.count(0) > len(sample) / 8 or sample[:1] >= b"\xfe" else []
-    if not allowed:
-        if len(re.findall(rb"[\x01-\x08\x0e-\x19\x1c-\x1e]", sample)) > len(sample) / 100:
-            raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")
+    if sample.count(0) > len(sample) / 8 or sample[:1] >= b"\xfe":
+        # Tables are far from the prose that its default threshold expects.
+        if best := from_bytes(raw, cp_isolation=_WIDE, threshold=2).best():
+            return best.encoding
+    elif len(_CONTROL.findall(sample)) <= len(sample) / 100:
         with suppress(UnicodeDecodeError):
             if raw.isascii() or raw.decode():
                 return "utf-8"
-        allowed = ["utf_8"] if _NOT_WESTERN.search(raw) else ["cp1252"]
-    from charset_normalizer import from_bytes
-
-    # Tables are far from the prose that its default threshold expects.
-    best = from_bytes(raw, cp_isolation=allowed, threshold=2, preemptive_behaviour=False).best()
-    if best is None and allowed == _WIDE:
-        raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")
-    return "utf_8" if best is None else best.encoding
+        return "utf_8" if _NOT_WESTERN.search(raw) else "cp1252"
+    raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")

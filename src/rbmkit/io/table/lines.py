@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -29,9 +29,8 @@ class Lines:
         self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
         cuts = {text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)}
         spans = pairwise(sorted({0, *cuts, len(text)}))
-        with ThreadPoolExecutor(2) as pool:
-            blocks = pool.map(lambda span: _measure(text, *span, delimiter), spans)
-            ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
+        blocks = (_measure(text, *span, delimiter) for span in spans)
+        ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
         self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
         self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]
         for line in np.flatnonzero(is_odd).tolist():
@@ -112,10 +111,10 @@ def _measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray
     ends = np.flatnonzero(codes == ord("\n"))
     if delimiter == WHITESPACE:
         is_space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\n"))
-        marks = np.flatnonzero(is_space[1:] & ~is_space[:-1])
+        marks_before = _counter(np.append(is_space[1:] & ~is_space[:-1], False))
     else:
-        marks = np.flatnonzero(codes == delimiter.encode()[0])
-    widths = np.diff(marks.searchsorted(ends), prepend=0) + (delimiter != WHITESPACE)
+        marks_before = _counter(codes == delimiter.encode()[0])
+    widths = np.diff(marks_before(ends), prepend=0) + (delimiter != WHITESPACE)
     if text.find(b'"', start, end) < 0 and delimiter.isascii():
         return start + ends, widths, np.zeros(len(ends), bool)
     quotes = np.flatnonzero(codes == ord('"'))
@@ -125,5 +124,15 @@ def _measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray
     (opens, closes), lines = quotes[~is_odd[lines]].reshape(-1, 2).T, lines[~is_odd[lines]][::2]
     is_edge = np.isin(np.arange(256), list(f'"\n{delimiter}'.encode()))
     is_odd[lines[~(is_edge[codes[opens - 1]] & is_edge[codes[closes + 1]])]] = True
-    np.subtract.at(widths, lines, marks.searchsorted(closes) - marks.searchsorted(opens))
+    np.subtract.at(widths, lines, marks_before(closes) - marks_before(opens))
     return start + ends, widths, is_odd
+
+
+def _counter(flags: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
+    """Gives how many flags are set before each of some places. It counts them 64 at a time."""
+    words = np.packbits(np.append(flags, np.zeros(-len(flags) % 64, bool)), bitorder="little")
+    words = words.view("<u8")
+    through = np.bitwise_count(words).cumsum(dtype=int)
+    return lambda at: (
+        through[at // 64] - np.bitwise_count(words[at // 64] >> (at % 64).astype("u8"))
+    )
