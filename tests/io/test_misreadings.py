@@ -85,6 +85,16 @@ def test_truth_values_and_odd_quotes_in_a_long_table(tmp_path):
     assert (found["ok"], found["n"]) == ([True, False, True] * 50, [1.5, 2, 3] * 50)
 
 
+@pytest.mark.parametrize(
+    ("n_distinct", "warning"),
+    [(3, ""), (8, "Read column 'wing' as labels"), (40, "Left out 'wing' (a unit in each cell)")],
+)
+def test_numbers_with_a_unit_in_each_cell_are_pointed_out(tmp_path, n_distinct, warning):
+    rows = "".join(f"{i % n_distinct}.5 mm,{i % 3}\n" for i in range(40))
+    said = warned(source_of(tmp_path, "wing,eggs\n" + rows))
+    assert said.startswith(warning) if warning else not said
+
+
 def test_a_wide_table_tells_gaps_from_labels(tmp_path):
     header = ",".join(["region", *(f"g{i}" for i in range(1100))])
     rows = [f"{region},NA{',0.5' * 1099}" for region in ["EU", "NA", "AS"] * 20]
@@ -127,11 +137,12 @@ def test_a_formula_needs_its_result(tmp_path, results):
 
 @pytest.mark.parametrize("first", ["a.parquet", "a.csv"])
 @pytest.mark.parametrize("second", ["b.parquet", "b.xlsx", "b.csv"])
-@pytest.mark.parametrize("n_distinct", [2, 9])
-def test_filling_leaves_long_identifiers_untouched(tmp_path, first, second, n_distinct):
-    accounts = [7_310_000_000_000_000_001 + i % n_distinct for i in range(9)] + [None]
+@pytest.mark.parametrize(("start", "n_distinct"), [(731, 2), (731, 9), (-731, 9), (1731, 9)])
+def test_filling_leaves_long_identifiers_untouched(tmp_path, first, second, start, n_distinct):
+    accounts = [start * 10**16 + 1 + i % n_distinct for i in range(9)] + [None]
     masses = [0.1 + 0.2, None, *range(8)]
-    pq.write_table(pa.table({"account": accounts, "mass": masses}), tmp_path / "a.parquet")
+    stored = pa.array(accounts, pa.int64() if start < 1000 else pa.uint64())
+    pq.write_table(pa.table({"account": stored, "mass": masses}), tmp_path / "a.parquet")
     rows = (
         f"{account},{mass}\n".replace("None", "")
         for account, mass in zip(accounts, masses, strict=True)
@@ -142,6 +153,13 @@ def test_filling_leaves_long_identifiers_untouched(tmp_path, first, second, n_di
     result = load(tmp_path / second)
     assert [int(cell) for cell in result.cells["account"][:9]] == accounts[:9]
     assert values(result)["mass"][:2] == [0.1 + 0.2, 2.5]
+
+
+@pytest.mark.usefixtures("either_size")
+def test_hashes_are_identifiers_though_some_are_negative_or_short(tmp_path):
+    hashes = [-(7**22), *((-3) ** 39 + 7 * i for i in range(8)), 5**27, 123_456_789_012]
+    source = source_of(tmp_path, "who,n\n" + "".join(f"{own},{own % 3}\n" for own in hashes))
+    assert (list(source.data), "'who' (an identifier)" in warned(source)) == (["n"], True)
 
 
 def test_an_older_model_of_long_numbers_leaves_them_untouched_too(tmp_path):

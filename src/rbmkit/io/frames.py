@@ -48,7 +48,7 @@ def grid_of_frame(frame: pd.DataFrame, *, named: bool = True) -> Grid:
             )
         if named and kind in ("string", "bytes"):
             grid.text.add(position)
-        is_long = kind == "integer" and present.max(initial=0) > MAX_EXACT_INTEGER
+        is_long = kind == "integer" and np.abs(present).max(initial=0) > MAX_EXACT_INTEGER
         if is_long or kind not in ("integer", "floating", "decimal", "mixed-integer-float"):
             grid.columns.append(_strings(column))
         elif isinstance(column.dtype, np.dtype) and column.dtype != object:

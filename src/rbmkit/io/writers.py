@@ -295,8 +295,11 @@ def _write_xlsx(data: Any, stream: IO[bytes]) -> None:
 def _write_parquet(data: Any, stream: IO[bytes]) -> None:
     frame = _frame(data)
     for position, (_, column) in enumerate(frame.items()):
-        if pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer"):
+        kind = pd.api.types.infer_dtype(column)
+        if kind in ("mixed", "mixed-integer"):
             frame.isetitem(position, column.map(str, na_action="ignore"))
+        elif kind == "integer" and column.dtype == object and (column.dropna() >= 2**63).any():
+            frame.isetitem(position, column.astype("UInt64"))  # Arrow would take them as signed.
     frame.to_parquet(stream, index=False)
 
 

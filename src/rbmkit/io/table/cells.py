@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from functools import cached_property
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from rbmkit.io.table.spellings import is_number_gap, text_gaps, tidy, unescape
 _TRUTH = {"true": True, "false": False}
 # Terminal colours, HTML tags and Markdown emphasis.
 _MARKUP = re.compile(r"\x1b\[[\d;]*m|</?[a-zA-Z][^<>]*>|\*\*|__|`|&nbsp;")
+_WITH_UNIT = re.compile(r"[+-]?[\d.,]*\d ?([^\d.,]{1,8})")
 
 
 class Cells:
@@ -53,11 +55,18 @@ class Cells:
     @cached_property
     def are_codes(self) -> bool:
         """Digits that no number would keep: zero-padded to one length, or too many for a float."""
-        if not all(map(str.isdigit, self.filled)) or self.grid.header is None:
+        digits = [cell.removeprefix("-") for cell in self.filled]  # A hash may have a sign.
+        if not (digits and all(map(str.isdigit, digits))) or self.grid.header is None:
             return False
-        lengths = set(map(len, self.filled))
-        is_padded = len(lengths) == 1 and min(lengths) > 2 and min(self.filled)[0] == "0"
-        return is_padded or min(lengths, default=0) > 15
+        lengths = list(map(len, digits))
+        is_padded = min(lengths) == max(lengths) > 2 and min(self.filled)[0] == "0"
+        return is_padded or median(lengths) > 15
+
+    @property
+    def are_measures(self) -> bool:
+        """Numbers with one unit written after each, as in 39.1 mm, and too many to be doses."""
+        units = {match and match[1] for match in map(_WITH_UNIT.fullmatch, self.filled[:200])}
+        return len(self.filled) > 5 and len(units) == 1 and None not in units
 
     @property
     def is_numeric(self) -> bool:
@@ -195,6 +204,11 @@ class Cells:
             )
         if self.options.missing is None and "NA" in self.counts and "NA" not in labels:
             log.note(f"Read 'NA' in {column} as a gap; to keep it, pass {hint('missing', [''])}.")
+        if self.are_measures:
+            log.warn(
+                f"Read {column} as labels, such as {quoted(self.filled[0])}. For numbers, take the "
+                "unit out of its cells."
+            )
         alike = defaultdict(list)
         for label in labels:
             plain = unicodedata.normalize("NFKC", _MARKUP.sub("", label)).casefold().rstrip(".")

@@ -91,7 +91,7 @@ def _plain_columns(
     A mark in doubt is one that pandas will not meet, so that fractions come back as text.
     """
     columns = [set(map(str.strip, cells)) for cells in zip(*sample, strict=True)]
-    bare = re.compile(r"(?:(?!0\d|\d{16,} )[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)? )++")
+    bare = re.compile(r"(?:(?!0\d|-?\d{16,} )[+-]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)? )++")
     plain, marks = {}, set[str]()
     for column, cells in enumerate(columns):
         gaps = cells.intersection(NUMBER_GAPS)

@@ -61,8 +61,10 @@ def why_not_cells(cells: Cells, *, named: bool) -> str | None:
     n, n_distinct = cells.count(filled), len(filled)
     if not filled:
         return EMPTY if named and set(cells.counts) <= cells.gaps() else None
+    if cells.are_codes:
+        return IDENTIFIER if n_distinct > min(n / 2, 100) else None
     if all(map(str.isdigit, filled)):
-        return IDENTIFIER if cells.are_codes and n_distinct > min(n / 2, 100) else None
+        return None
     sample = filled[:200]
     if sum(map(is_date, sample)) > len(sample) / 2:
         return DATES
@@ -73,7 +75,7 @@ def why_not_cells(cells: Cells, *, named: bool) -> str | None:
     prose = np.mean([len(cell.split()) for cell in sample]) >= 4
     varied = n_distinct > n / 2 and (n_distinct > 20 or (prose and n_distinct > n * 0.8))
     if varied or n_distinct == n >= 6:
-        return "free text" if prose else IDENTIFIER
+        return "free text" if prose else "a unit in each cell" if cells.are_measures else IDENTIFIER
     if n_distinct > MAX_CATEGORIES:
         return f"over {MAX_CATEGORIES:,} categories"
     if not named and len(cells.counts) == 1 and len(filled[0]) > 1 and n >= 20:
