@@ -23,12 +23,13 @@ from rbmkit.datasets import load_mnist
 from rbmkit.exceptions import RBMWarning
 
 N_HIDDEN = 100
-BUDGETS = (2, 6, 18)
+BUDGETS = (5, 10, 20)
 # Learning rate and batch size. The peers use SGD, and rbmkit Adam.
 PEER_SETTINGS = ((0.03, 20), (0.1, 20), (0.1, 100), (0.3, 100))
 OUR_SETTINGS = (("auto", 100), (0.003, 100), (0.01, 100), (0.03, 100))
 _OURS = {"algorithm": "pcd", "gibbs_steps": 1, "random_state": 0}
 _ANNEALING = {"n_chains": 64, "n_steps": 1000, "random_state": 0}
+_WARMING_ROWS = 1000
 _EPOCHS: dict[float, int] = {}  # For each budget, how many the last fit could have afforded.
 
 
@@ -47,11 +48,13 @@ def _train_peer(kind: type[peers.Peer], rows: np.ndarray, seconds: float, rate, 
 def _train_ours(rows: np.ndarray, seconds: float, rate, batch_size) -> RBM:
     """A whole ``fit``, of the most epochs that stay within the budget."""
     options = {"learning_rate": rate, "batch_size": batch_size, **_OURS}
-    n_epochs = _EPOCHS.get(seconds, max(1, int(seconds / 0.7)))
+    n_epochs = _EPOCHS.get(seconds, max(1, int(seconds / 2)))
     while True:
         start = time.process_time()
         model = RBM(N_HIDDEN, n_iter=n_epochs, **options).fit(rows)
         share = seconds / (time.process_time() - start)
+        if share < 1 and n_epochs == 1 and len(rows) > _WARMING_ROWS:
+            raise RuntimeError(f"One epoch takes over {seconds} s here. Raise BUDGETS.")
         if share >= 1 or n_epochs == 1:
             print(f"  {n_epochs} epochs in {seconds / share:.1f} s", file=sys.stderr)
             _EPOCHS[seconds] = max(1, int(0.95 * share * n_epochs))
@@ -91,7 +94,7 @@ def main() -> None:
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=RBMWarning):
         for name in arguments.libraries:
             fit, settings = libraries[name]
-            fit(train[:1000], 0.5, *settings[0])  # Imports and compilation are not timed.
+            fit(train[:_WARMING_ROWS], 0.5, *settings[0])  # Imports and compilation are not timed.
             cells = [_cell(partial(fit, train, s), settings, validation, test) for s in BUDGETS]
             print(f"| {name} | {' | '.join(cells)} |", flush=True)
 

@@ -44,6 +44,15 @@ def test_a_subset_matches_the_plain_array(values, make, budget, monkeypatch):
     np.testing.assert_allclose(torch.stack(rows.moments()), expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("last", [1, 0.25, NAN])
+def test_the_moments_of_bits_and_of_what_begins_like_them(last, monkeypatch):
+    monkeypatch.setattr(cells, "CHUNK_CELLS", 20)
+    X = np.random.default_rng(0).integers(2, size=(40, 3)).astype(float)
+    X[-1, -1] = last
+    expected = [np.nanmean(X, 0), np.nanvar(X, 0)]
+    np.testing.assert_allclose(torch.stack(make_rows(X).moments()), expected, atol=1e-12)
+
+
 def test_units_with_no_data_get_neutral_moments():
     encoding = Encoding.fit(as_table([["a", 1, 0], ["b", 2, 1], ["c", 4, 1]]))
     mean, variance = make_rows([[None] * 3], encoding).moments()

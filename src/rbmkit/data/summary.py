@@ -60,6 +60,11 @@ class Moments:
         return _ratio(self._squares, self.weight)
 
     def add(self, chunk: Any, weights: Array | None) -> None:
+        if weights is None and not sparse.issparse(chunk) and _are_bits(chunk):
+            n_rows, n_ones = len(chunk), chunk.sum(0, np.float64)  # A quarter of the work.
+            squares = n_ones * (n_rows - n_ones) / n_rows
+            self._pool(np.full_like(n_ones, n_rows), n_ones / n_rows, squares)
+            return
         weights = np.ones(chunk.shape[0]) if weights is None else weights
         measure = _sparse_moments if sparse.issparse(chunk) else _moments
         self._pool(*measure(chunk, weights))
@@ -79,6 +84,11 @@ class Moments:
 
 def _ratio(total: Array, weight: Array) -> Array:
     return np.asarray(total / np.where(weight > 0, weight, 1.0))
+
+
+def _are_bits(chunk: Array) -> bool:
+    """The first row settles most other chunks."""
+    return chunk.size > 0 and all(((part == 0) | (part == 1)).all() for part in (chunk[:1], chunk))
 
 
 def _moments(chunk: Array, weights: Array) -> tuple[Array, Array, Array]:

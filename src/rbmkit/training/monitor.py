@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+from rbmkit.data.cells import spans
 from rbmkit.data.rows import Rows
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import rough_log_partition
@@ -28,8 +29,8 @@ def spread_indices(n_rows: int, n_wanted: int) -> Tensor:
 
 def completed(learner: Learner, rows: Rows, indices: Tensor) -> Iterator[Tensor]:
     """Blocks of rows, completed to the even side without the learner's stream."""
-    for block in indices.split(learner.machine.rows_per_block):
-        v = rows.take(block)
+    for span in spans(len(indices), rows.width, learner.machine.rows_per_block):
+        v = rows.take(indices[span])
         posterior = learner.gap_posterior if v.isnan().any() else learner.posterior
         yield posterior.infer(v, RandomStream(0, v.device))
 
