@@ -23,7 +23,6 @@ _LARGE = {"n_components": 500, "gibbs_steps": 3}
 # For each row of the table: the data set, the model, and the settings that compete.
 SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
     "dna": ("dna", functools.partial(RBM, 23), _SMALL),
-    "mushrooms": ("mushrooms", functools.partial(RBM, 23), _SMALL),
     "mnist": (
         "mnist",
         RBM,
@@ -75,7 +74,7 @@ def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
     def fitted(settings: dict[str, Any], *, on_all: bool = False) -> Any:
         path = folder / f"{_name(row, settings)}{'-all' * on_all}.rbm"
         rows = np.concatenate([splits.train, splits.validation]) if on_all else splits.train
-        make(random_state=0, **settings).fit(rows, checkpoint=path, resume=True)
+        make(algorithm="pcd", random_state=0, **settings).fit(rows, checkpoint=path, resume=True)
         return load(path)
 
     def validate(settings: dict[str, Any]) -> float:
@@ -85,11 +84,9 @@ def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
         return results.once(f"validation:{_name(row, settings)}", run)["log_likelihood"]
 
     best = max(candidates, key=validate)
-    for settings in [best, *([{}] if {} in candidates else [])] if test else []:
-        key = f"test:{_name(row, settings)}"
-        # Only on MNIST did the published model train on our validation rows too.
-        final = functools.partial(fitted, settings, on_all=row == "mnist")
-        results.once(key, lambda final=final: cautious_score(final(), splits.test))
+    if test:  # Only on MNIST did the published model train on our validation rows too.
+        final = functools.partial(fitted, best, on_all=row == "mnist")
+        results.once(f"test:{_name(row, best)}", lambda: cautious_score(final(), splits.test))
 
 
 def _reference(data: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from experiments.likelihood import cautious_score
 from rbmkit import RBM, SpikeSlabRBM
 from rbmkit.data.patches import Whitening, extract_patches
 
-_BUDGET = {"n_iter": 6, "random_state": 0, "sparsity": None}
+_BUDGET = {"algorithm": "pcd", "n_iter": 6, "random_state": 0, "sparsity": None}
 _STEPS = 2000
 
 

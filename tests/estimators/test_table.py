@@ -177,9 +177,7 @@ def test_components_give_the_features_and_the_model_survives_its_file(model, tmp
     model.save(tmp_path / "m.rbm")
     loaded = rbmkit.load(tmp_path / "m.rbm")
     np.testing.assert_allclose(loaded.transform(NEW[:9]), 1 / (1 + np.exp(-logits)), atol=1e-5)
-    pd.testing.assert_frame_equal(
-        *(copy.sample(9, random_state=0) for copy in (model, loaded))
-    )
+    pd.testing.assert_frame_equal(*(copy.sample(9, random_state=0) for copy in (model, loaded)))
 
 
 def test_other_models_take_binned_columns():
