@@ -135,3 +135,13 @@ def test_categorical_weights(is_shaped):
 def test_parameters_that_make_no_model_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
         RBM.from_parameters(W, A, B, **options)
+
+
+def test_a_large_bias_does_not_let_improper_weights_in():
+    model = MODELS["rbm"](hidden="gaussian").fit(reals())
+    model.intercept_hidden_ = model.intercept_hidden_ + 1e4
+    scaled = model.components_ * np.sqrt(model.variance_)
+    at_the_edge = model.components_ / np.linalg.norm(scaled, 2)
+    model.components_ = 0.99 * at_the_edge
+    with pytest.raises(ValueError, match="sufficient but not necessary"):
+        model.components_ = 1.001 * at_the_edge

@@ -174,3 +174,8 @@ def test_gaps_are_summed_out_and_filled(name):
     ):
         stderr = estimate.std(0) / len(copies) ** 0.5 + 1e-6
         assert ((estimate.mean(0) - p @ values).abs() / stderr).max() < LIMIT
+
+
+def test_visible_rows_alone_are_refused_by_name():
+    with pytest.raises(ValueError, match=r"\['visible', 'h1'\] side by side, in 6 columns, not 4"):
+        machine_for("two").free_energy(torch.zeros(3, 4, dtype=torch.float64))

@@ -132,7 +132,8 @@ def editing(fitted: Fitted) -> Iterator[None]:
         machine.load(machine.parameters())
         if machine.constraints and not _obeys_constraints(machine):
             raise ValueError(
-                "These parameters break the constraint that keeps the model's density proper. "
+                "These parameters fail the test that keeps the model's density proper. The test is "
+                "sufficient but not necessary, so it can refuse a proper model near the edge. "
                 "Make the weights, or the variances, smaller."
             )
     except BaseException:
@@ -148,6 +149,9 @@ def _obeys_constraints(machine: Machine) -> bool:
         constraint.project()
     for twin in (given, projected):
         twin.load(twin.parameters())
+        # Properness does not depend on a bias, but a large one would hide the change.
+        for bias in _biases(twin.odd.values()):
+            bias.zero_()
     x = RandomStream(0, machine.device).normal(16, machine.n_even).to(given.like)
     gaps = [twin.odd_log_partition(twin.up(x)) for twin in (given, projected)]
     return bool((gaps[0] - gaps[1]).std() <= 1e-4 * (1 + gaps[0].std()))

@@ -25,7 +25,7 @@ from rbmkit.machine import moments as machine_moments
 from rbmkit.machine.layers.bernoulli import Bernoulli
 from rbmkit.machine.layers.categorical import Categorical
 from rbmkit.machine.layers.gaussian import Gaussian
-from rbmkit.machine.layers.stack import _spans as spans_of
+from rbmkit.machine.layers.stack import spans_of
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
 from rbmkit.sampling.sampler import Sampler

@@ -160,9 +160,14 @@ class Machine:
         """The state of each even layer, from rows that hold them side by side."""
         if not self.is_deep:
             return {self.visible_name: x}
-        return dict(
-            zip(self.even, x.split([own.size for own in self.even.values()], 1), strict=True)
-        )
+        sizes = [layer.size for layer in self.even.values()]
+        if x.shape[-1] != self.n_even:
+            raise ValueError(
+                f"A row of this deep machine holds the layers {list(self.even)} side by side, in "
+                f"{self.n_even} columns, not {x.shape[-1]}. Visible rows alone have no exact free "
+                "energy: DeepBoltzmannMachine.free_energy gives a bound."
+            )
+        return dict(zip(self.even, x.split(sizes, 1), strict=True))
 
     def energy(self, states: dict[str, State]) -> Tensor:
         """The joint energy of each row, given the state of every layer by name."""

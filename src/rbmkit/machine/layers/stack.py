@@ -15,7 +15,8 @@ from rbmkit.machine.layer import Channels, Layer
 from rbmkit.machine.tensors import Parameters, total
 
 
-def _spans(widths: dict[str, int]) -> dict[str, slice]:
+def spans_of(widths: dict[str, int]) -> dict[str, slice]:
+    """Where each of these blocks lies, when they stand side by side."""
     ends = itertools.accumulate(widths.values())
     return {name: slice(end - widths[name], end) for name, end in zip(widths, ends, strict=True)}
 
@@ -25,7 +26,7 @@ class Stack(Layer):
 
     def __init__(self, parts: dict[str, Layer]) -> None:
         super().__init__(sum(part.size for part in parts.values()))
-        self.parts, self.spans = parts, _spans({name: part.size for name, part in parts.items()})
+        self.parts, self.spans = parts, spans_of({name: part.size for name, part in parts.items()})
         names = dict.fromkeys(channel for part in parts.values() for channel in part.channels)
         widths = {
             channel: {
@@ -34,7 +35,7 @@ class Stack(Layer):
             for channel in names
         }
         self.channels = {channel: sum(each.values()) for channel, each in widths.items()}
-        self.channel_spans = {channel: _spans(each) for channel, each in widths.items()}
+        self.channel_spans = {channel: spans_of(each) for channel, each in widths.items()}
         dense = sum(part.channels[LINEAR] for part in parts.values() if not part.is_sparse)
         self.is_sparse = dense < self.channels[LINEAR] / 4
         self.n_states = count_states([part.n_states for part in parts.values()])
