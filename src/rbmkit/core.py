@@ -5,6 +5,7 @@ from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.constraint import Constraint
 from rbmkit.machine.edge import Edge
 from rbmkit.machine.gates import CountLimit
+from rbmkit.machine.hamiltonian import hamiltonian_step
 from rbmkit.machine.layer import Layer
 from rbmkit.machine.layers.bernoulli import Bernoulli
 from rbmkit.machine.layers.categorical import Categorical
@@ -24,6 +25,7 @@ __all__ = [
     "RandomStream",
     "Sampler",
     "SamplerState",
+    "hamiltonian_step",
     "log_partition",
     "train",
 ]

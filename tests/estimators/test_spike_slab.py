@@ -8,10 +8,11 @@ import torch
 from scipy.special import logsumexp
 from scipy.stats import multivariate_normal
 
-from rbmkit import ConvSpikeSlabRBM, SpikeSlabRBM
+from rbmkit import ConvSpikeSlabRBM, SpikeSlabRBM, load
+from rbmkit.estimators.deep_belief import stacking
 from rbmkit.exceptions import LikelihoodWarning
 from rbmkit.likelihood import partition
-from tests.estimators.examples import MODELS, reals
+from tests.estimators.examples import MODELS, reals, with_gaps
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
 X = reals()
@@ -89,3 +90,29 @@ def test_the_length_of_a_run_does_not_choose_its_activity(n_updates):
     assert SpikeSlabRBM(4, **settings).fit(X).sparsity_ == 0.1
     assert SpikeSlabRBM(4, k=1, **settings).fit(X).sparsity_ == 0.25
     assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.1
+
+
+@pytest.mark.parametrize("fit_phi", [True, False])
+def test_pooled_attributes_give_the_features(fit_phi, tmp_path):
+    options = {"n_slabs": 3, "features": "both", "learning_rate": 0.05, "dtype": "float64"}
+    model = MODELS["spike-slab"](fit_phi=fit_phi, **options).fit(X)
+    assert (model.components_.shape, model.phi_.shape) == ((15, 12), (5, 12))
+    centred = X - X.mean(0)
+    u = centred @ model.components_.T
+    pools = (u**2 / (2 * model.alpha_) + model.mu_ * u).reshape(len(X), 5, 3).sum(2)
+    spikes = 1 / (1 + np.exp(0.5 * centred**2 @ model.phi_.T - pools - model.intercept_hidden_))
+    slabs = spikes.repeat(3, 1) * (u / model.alpha_ + model.mu_)
+    model.save(tmp_path / "pooled.rbm")
+    np.testing.assert_allclose(load(tmp_path / "pooled.rbm").transform(X), np.c_[spikes, slabs])
+
+
+@pytest.mark.parametrize(("features", "width"), [("spike", 5), ("slab", 10), ("both", 15)])
+def test_pooled_features_have_one_width_everywhere(features, width):
+    model = MODELS["spike-slab"](n_slabs=2, k=2, features=features).fit(with_gaps(X))
+    codes = model.transform(with_gaps(X[:4]))
+    assert codes.shape[1] == len(model.get_feature_names_out()) == width
+    assert model.inverse_transform(codes).shape == (4, 12)
+    assert model.sample_hidden(X).sum(1).max() <= 2
+    network = torch.nn.Sequential(*stacking.standardisation(model), *stacking._expectation(model))
+    stacked = network(torch.tensor(X, dtype=torch.float32)).detach()
+    np.testing.assert_allclose(stacked, model.transform(X), atol=1e-5)

@@ -103,6 +103,8 @@ CASES = {
     "slab_learned": Case(dense(REAL, 3, slab("phi_l1"), count(2, **LEARNED))),
     "slab_wall": Case(dense(REAL, 3, slab("ball")), 3, radius=1.2),
     "slab_only_the_wall": Case(dense(REAL, 3, slab("ball"), count(2)), 0.7, radius=1.5),
+    "pooled_k": Case(dense(REAL, 3, slab("lambda", fit_phi=False), count(1), {"n_slabs": 2}), 4),
+    "pooled_mixed": Case(dense(REAL, 2, slab("mixed"), {"n_slabs": 3}), 3),
     # Two pixels keep quadrature possible. Larger filters are checked against dense models.
     "convolutional": Case(convolutional((2, 1, 1), 1, 2, 1, "phi_l1"), 1.5),
     "convolutional_wall": Case(convolutional((1, 2, 1), 1, 2, 1, "ball"), 3, radius=1.5),

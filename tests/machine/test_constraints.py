@@ -27,6 +27,13 @@ BLUEPRINTS = {
         for rule in ("lambda", "mixed")
         for k in (1, 2)
     },
+    **{
+        f"{rule}-pooled": m.dense(LAYOUT, 3, m.slab(rule), {"n_slabs": 3})
+        for rule in ["lambda", "mixed", *PHI_RULES]
+    },
+    "lambda-k1-pooled": m.dense(
+        LAYOUT, 3, m.slab("lambda", fit_phi=False), m.count(1), {"n_slabs": 3}
+    ),
     **{f"{rule}-shared": m.convolutional((2, 3, 1), 2, 2, 1, rule) for rule in PHI_RULES},
 }
 

@@ -48,8 +48,12 @@ def test_visible_means(name, dtype):
     machine, oracle = m.machine_for(name, dtype), m.oracle_for(name)
     sizes = [layer.size for layer in machine.hidden.values()]
     for h in oracle.states[[1, -1] if m.is_gated(m.CASES[name]) else [10, 20]]:
-        s = torch.ones_like(h) if oracle.alpha is None else torch.linspace(-1, 2, len(h)).double()
-        parts = [own[None].to(dtype).split(sizes, 1) for own in (s * h, h)]
+        is_on = oracle.by_slab(h)
+        s = torch.ones_like(h) if oracle.alpha is None else torch.linspace(-1, 2, len(is_on)).to(h)
+        parts = (
+            (s * is_on)[None].to(dtype).split(machine.value_sizes, 1),
+            h[None].to(dtype).split(sizes, 1),
+        )
         sent = [{"linear": value, "spike": spike} for value, spike in zip(*parts, strict=True)]
         inputs = machine.down(dict(zip(machine.hidden, sent, strict=True)))["visible"]
         assert_near(machine.visible.activity(inputs)[0], oracle.visible_mean(s, h))

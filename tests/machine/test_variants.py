@@ -29,7 +29,8 @@ def test_the_joint_energy(name):
         torch.cat([own.statistic(states[key], channel) for key, own in machine.odd.items()], 1)
         for channel in ("linear", "spike")
     )
-    units = torch.where(h > 0, oracle.unit_energies(v, s, 1), -oracle.over_slabs(v, 0)[0]).sum(1)
+    is_on = oracle.by_slab(h) > 0
+    units = torch.where(is_on, oracle.unit_energies(v, s, 1), -oracle.over_slabs(v, 0)[0]).sum(1)
     log_psi = oracle.log_psi[(oracle.states == h[:, None]).all(2).double().argmax(1)]
     assert_near(machine.energy(states), oracle.visible_energy(v) + units - log_psi)
 

@@ -59,14 +59,18 @@ def _log_psi(h, count, learned):
 
 
 def _group(spec, raw):
-    """One hidden group's W, Φ, b, μ and α, with a column or an entry for each unit."""
+    """One hidden group's W, Φ, b, μ and α, with a column or an entry for each unit or slab."""
     weights, bias, convolution = raw["weights"], raw["bias"], spec.get("convolution")
-    phi, alpha = raw.get("zeta", 0 * weights), raw.get("log_alpha", 0 * bias).exp()
+    phi, alpha = (
+        raw.get("zeta", 0 * weights[:, : spec["size"]]),
+        raw.get("log_alpha", 0 * bias).exp(),
+    )
     if spec["kind"] == "spike_slab":
-        least = alpha.reshape(-1, spec["size"]).min(0).values
-        phi = phi + _tied_phi(spec["constraint"], weights, least)
+        least = alpha.reshape(-1, weights.shape[1]).min(0).values
+        tied = _tied_phi(spec["constraint"], weights, least)
+        phi = phi + tied.reshape(len(tied), spec["size"], -1).sum(2)
     dense = unroll(weights, convolution), unroll(phi, convolution)
-    return *dense, bias, raw.get("mu", 0 * bias), alpha
+    return *dense, bias, raw.get("mu", 0 * alpha), alpha
 
 
 def layout_of(blueprint):
@@ -174,17 +178,21 @@ class Oracle:
             return energy
         return energy + self.wall_strength * torch.relu((v**2).sum(1) - self.radius**2) ** 2
 
+    def by_slab(self, values):
+        """What each unit has, for each of its slabs."""
+        return values.repeat_interleave(self.weights.shape[1] // len(self.b), -1)
+
     def unit_energies(self, v, s, h):
-        """The terms of the energy that hold hidden unit i, [rows, N]."""
+        """The terms of the energy that hold each slab, with an equal share of its spike's."""
         if self.alpha is None:
             return -(v @ self.weights + self.b) * h
+        of_spike = self.by_slab(0.5 * v**2 @ self.phi - self.b) * len(self.b) / len(self.mu)
         return (
             -(v @ self.weights) * s * h
-            + 0.5 * (v**2 @ self.phi) * h
+            + of_spike * h
             + 0.5 * self.alpha * s**2
             - self.alpha * self.mu * s * h
             + 0.5 * self.alpha * self.mu**2 * h
-            - self.b * h
         )
 
     def over_slabs(self, v, h):
@@ -199,7 +207,8 @@ class Oracle:
     def log_joint(self, v):
         """log p*(v, h) for each row and allowed state, [rows, S]."""
         off, on = self.over_slabs(v, 0)[0], self.over_slabs(v, 1)[0]
-        hidden = on @ self.states.T + off @ (1 - self.states).T + self.log_psi
+        is_on = self.by_slab(self.states)
+        hidden = on @ is_on.T + off @ (1 - is_on).T + self.log_psi
         return hidden - self.visible_energy(v)[:, None]
 
     def free_energy(self, v):
@@ -208,7 +217,7 @@ class Oracle:
     def hidden_means(self, v):
         """E[s h | v] and E[h | v]."""
         activity = self.log_joint(v).softmax(1) @ self.states
-        return activity * self.over_slabs(v, 1)[1], activity
+        return self.by_slab(activity) * self.over_slabs(v, 1)[1], activity
 
     def support(self, row=None):
         """Every completion of a row's NaN entries, and the log volume that each stands for."""
@@ -243,7 +252,7 @@ class Oracle:
         """E[v | s, h] with the wall left out, for one state."""
         bare = replace(self, radius=None)
         points = bare.support()[0]
-        energy = bare.visible_energy(points) + bare.unit_energies(points, s, h).sum(1)
+        energy = bare.visible_energy(points) + bare.unit_energies(points, s, self.by_slab(h)).sum(1)
         return (-energy).softmax(0) @ points
 
     def precisions(self):
@@ -251,7 +260,7 @@ class Oracle:
         return torch.stack(
             [
                 torch.diag(self.precision + self.phi @ h)
-                - self.weights @ torch.diag(h / self.alpha) @ self.weights.T
+                - self.weights @ torch.diag(self.by_slab(h) / self.alpha) @ self.weights.T
                 for h in self.states
             ]
         )

@@ -70,6 +70,7 @@ class ModelFlags:
         Word,
         _flag("NAME", "ball, lambda, phi_scalar, phi_diagonal, phi_l1 or mixed (spike-slab)."),
     ] = None
+    n_slabs: Annotated[Whole, _flag("N", "Slabs pooled under each spike (spike-slab; 1).")] = None
     features: Annotated[Word, _flag("NAME", "spike, slab or both (spike-slab).")] = None
     visible: Annotated[
         list[str] | None,

@@ -125,7 +125,9 @@ class Whitening:
     def invert(self, whitened: NDArray[Any]) -> NDArray[Any]:
         """The rows that whiten to these, such as a model's samples."""
         # NumPy's solver leaves threads spinning for 0.1 s, on cores that the next step needs.
-        matrix, rows = (torch.from_numpy(np.array(own, float)) for own in (self.matrix, whitened))
+        matrix, rows = (
+            torch.from_numpy(np.array(array, float)) for array in (self.matrix, whitened)
+        )
         return np.asarray(torch.linalg.solve(matrix, rows.t()).t().numpy() + self.mean)
 
 

@@ -1,27 +1,47 @@
 """The convolutional spike-and-slab RBM."""
 
+import functools
 import math
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from rbmkit.data.encoding import Encoding
-from rbmkit.data.table import as_table
-from rbmkit.estimators import attributes
-from rbmkit.estimators.arguments import whole
+from rbmkit.data.rows import Rows
+from rbmkit.data.table import Table, as_table
+from rbmkit.data.whitened import WhitenedEncoding
+from rbmkit.estimators import attributes, memory
+from rbmkit.estimators.arguments import flag, is_auto, number, seed_from, whole
 from rbmkit.estimators.attributes import as_array, read_only
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.docstrings import with_parameters_of
-from rbmkit.estimators.fitted import Array
+from rbmkit.estimators.fitted import DRAWING_SWEEPS, Array
 from rbmkit.estimators.fitting import Design
+from rbmkit.estimators.pixel_fills import filled_copies
+from rbmkit.estimators.plain_torch import plain_torch
 from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM, SpikeSlabDefaults
 from rbmkit.machine.build import Blueprint
 from rbmkit.machine.machine import Machine
 
 # The eigenvalue bounds would need a decomposition of the unrolled weights at every update.
 _CONSTRAINTS = ("ball", "phi_scalar", "phi_diagonal", "phi_l1")
+_WHITENING_BYTES = 32  # For each pair of pixels: four float64 matrices exist together.
+
+
+def _of_plain_pixels(method: Callable[..., Any]) -> Any:
+    """A method whose result is by pixel, and so is refused where the units are not pixels."""
+
+    @functools.wraps(method)
+    def checked(self: "ConvSpikeSlabRBM", *arguments: Any, **options: Any) -> Any:
+        if isinstance(self._fitted.encoding, WhitenedEncoding):
+            raise ValueError(f"{method.__name__} is not defined with whitening.")
+        return method(self, *arguments, **options)
+
+    return checked
 
 
 class ConvolutionalDefaults(SpikeSlabDefaults):
@@ -30,6 +50,11 @@ class ConvolutionalDefaults(SpikeSlabDefaults):
     def sparsity(self) -> float | None:
         """Filters overlap, so that far more units cover each pixel than in a dense model."""
         return 0.05
+
+    def phi_rate(self, n_updates: int) -> float:
+        """On a sphere, a step in all of a global unit's Φ is just D/2 steps in its bias."""
+        rate = super().phi_rate(n_updates)
+        return rate if self.machine.has_closed_forms else min(rate, 0.05)
 
 
 @with_parameters_of(BaseRBM)
@@ -52,6 +77,11 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     filter_size : their side in pixels. They stand wherever they fit inside the image.
     n_global : the number of dense units beside the convolutional ones.
     image_shape : (height, width) or (height, width, channels), for flat rows.
+    whitening : if set, the model sees images after ZCA with this added to the eigenvalues, in
+        units of a pixel's variance. 0.3 suits photographs. ``components_`` then acts on whitened
+        images, but samples, fills and scores are still those of your pixels.
+    sphere : whether whitened images are scaled to one length, and the model lives on that sphere.
+        Their contrast is modelled apart. It needs ``whitening``, and takes the place of the ball.
     constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
     radius, fit_mu, fit_phi, features : as for ``SpikeSlabRBM``.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05.
@@ -64,6 +94,8 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     filter_size: int = 9
     n_global: int = 1000
     image_shape: tuple[int, ...] | None = None
+    whitening: float | None = None
+    sphere: bool = False
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         X = _with_shape(X)
@@ -79,11 +111,84 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
             "filter_size": whole("filter_size", self.filter_size, 1, min(height, width)),
             "example_shape": list(X.shape[1:]),
         }
+        if flag("sphere", self.sphere) or self.whitening is not None:
+            encoding = self._whitened(encoding, table, sample_weight)
+            convolution["whitening"] = number("whitening", self.whitening)
         n_filters, n_global = whole("n_components", self.n_components), self.n_global
         layers = [{"name": "filters", "size": n_filters, "convolution": convolution} | slab]
         if whole("n_global", n_global, 0):
             layers.append({"name": "global", "size": int(n_global)} | slab)
         return Design(table, encoding, layers)
+
+    def _whitened(self, pixels: Encoding, table: Table, sample_weight: Any) -> WhitenedEncoding:
+        if self.whitening is None:
+            raise ValueError("sphere=True needs whitening, such as whitening=0.3.")
+        if self.sphere and not is_auto(self.radius):
+            raise ValueError("sphere=True takes the place of the ball, so it can have no radius.")
+        if self.sphere and pixels.width < 2:
+            raise ValueError("sphere=True needs images of at least 2 pixels.")
+        floor, work = number("whitening", self.whitening), f"Whitening {pixels.width:,} pixels"
+        memory.require(_WHITENING_BYTES * pixels.width**2, work, "Use smaller images.")
+        return WhitenedEncoding.over(pixels, table, floor, sample_weight, on_sphere=self.sphere)
+
+    def _adapt_to(self, machine: Machine, rows: Rows) -> None:
+        if machine.has_closed_forms:  # A sphere needs no ball.
+            super()._adapt_to(machine, rows)
+
+    @plain_torch()
+    def impute(
+        self,
+        X: Any,
+        *,
+        mean: bool = False,
+        n_draws: int | None = None,
+        n_steps: int = DRAWING_SWEEPS,
+        random_state: Any = None,
+    ) -> Any:
+        """Fill the missing pixels, and leave every other one untouched.
+
+        Parameters
+        ----------
+        X : images like the training data, with NaN for a gap.
+        mean : whether fills are left as means, even where the pixels are whole numbers.
+        n_draws : if given, each gap is drawn from its conditional distribution, in so many copies.
+        n_steps : the sweeps that an estimate averages, or that come before a draw. With
+            ``whitening`` each is a Hamiltonian trajectory, which costs about twenty sweeps.
+        random_state : the seed.
+
+        Returns
+        -------
+        A filled copy of ``X``, or a list of ``n_draws`` of them.
+
+        Examples
+        --------
+        >>> images[:, 12:20, 12:20] = numpy.nan
+        >>> inpainted = model.impute(images)
+        """
+        machine, encoding = self._fitted.machine, self._fitted.encoding
+        if not isinstance(encoding, WhitenedEncoding):
+            return super().impute(
+                X, mean=mean, n_draws=n_draws, n_steps=n_steps, random_state=random_state
+            )
+        if flag("mean", mean) and n_draws is not None:
+            raise ValueError("Ask for either mean=True or n_draws, not both.")
+        n_steps = whole("n_steps", n_steps)
+        n_copies = 1 if n_draws is None else whole("n_draws", n_draws)
+        source = seed_from(random_state or 0) if n_draws is None else self._rng(random_state)
+        flat, pixels = self._flat(X, machine), encoding.pixels
+        table = pixels.align(as_table(flat), type(self).__name__)
+        rows = Rows(table, pixels, dtype=machine.dtype, device=machine.device)
+        standard = torch.cat([*rows.chunks()])
+        filled = filled_copies(machine, encoding, standard, n_steps, source, n_copies, self.verbose)
+        copies = [
+            self._shaped(pixels.fill(flat, copy.numpy(force=True), snap=not mean))
+            for copy in filled
+        ]
+        return copies[0] if n_draws is None else copies
+
+    couplings = _of_plain_pixels(BaseRBM.couplings)
+    contacts = _of_plain_pixels(BaseRBM.contacts)
+    visible_distribution = _of_plain_pixels(BaseSpikeSlabRBM.visible_distribution)
 
     def _checked_shape(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         if self.image_shape is None:

@@ -43,9 +43,8 @@ def visible_means(fitted: Fitted, features: Table, inverse: Inverse) -> Array:
         block = np.array(block.toarray() if features.is_sparse else block, np.float64)
         if np.isnan(block).any():
             raise ValueError("X has NaN, but inverse_transform needs every feature.")
-        values, activities = (
-            part.split(sizes, 1) for part in inverse(torch.from_numpy(block).to(machine.like))
-        )
+        value, activity = inverse(torch.from_numpy(block).to(machine.like))
+        values, activities = value.split(machine.value_sizes, 1), activity.split(sizes, 1)
         statistics = {
             key: {layer.upward_channel: activity, LINEAR: value}
             for (key, layer), value, activity in zip(

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
+from rbmkit.data.whitened import encoding_from
 from rbmkit.estimators.arguments import seed_from
 from rbmkit.inference.clamped import draw_missing, expectations
 from rbmkit.inference.posterior import Expectations
@@ -161,7 +162,7 @@ class Fitted:
         learner.restore(state["run"])
         progress = Progress(**format2.from_record(state["progress"], format2.PROGRESS))
         progress.history = format2.history_entries(state["progress"]["history"])
-        encoding = Encoding.from_state(state["encoding"])
+        encoding = encoding_from(state["encoding"])
         fitted = cls(
             encoding, learner, progress, state["faults"], state["signature"], state["mean_weight"]
         )

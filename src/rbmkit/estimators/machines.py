@@ -70,7 +70,7 @@ def _check_sampler(sampler: Sampler, machine: Machine, rows: Tensor) -> None:
 
 def _check_gaussians(machine: Machine) -> None:
     """Gaussian layers that are joined have a density only if their joint precision is positive."""
-    layers = {name: own for name, own in machine.layers.items() if isinstance(own, Gaussian)}
+    layers = {name: layer for name, layer in machine.layers.items() if isinstance(layer, Gaussian)}
     edges = [e for e in machine.edges.values() if {e.lower, e.upper} <= layers.keys()]
     if not edges:
         return
@@ -98,10 +98,11 @@ def _rows(machine: Machine, X: Any, row_weights: Any = None) -> Rows:
 def _probes(machine: Machine, rows: Rows, rng: RandomStream) -> tuple[Moments, Tensor]:
     """The moments of rows under a machine as it stands, and some of them as the even side."""
     moments = Moments.blank(machine)
-    moments.mean, moments.variance = (own.to(machine.like) for own in rows.moments())
+    moments.mean, moments.variance = (moment.to(machine.like) for moment in rows.moments())
     moments.n_rows = len(rows)
     v = rows.take(spread_indices(len(rows), min(_PROBED_ROWS, machine.rows_per_block)))
-    x = draw_missing(machine, v, moments.even_mean(machine), 10, rng)
+    is_whole = not (machine.is_deep or v.isnan().any())
+    x = v if is_whole else draw_missing(machine, v, moments.even_mean(machine), 10, rng)
     moments.activity = posterior_of(machine, moments).activity(x[:, : v.shape[1]], rng).mean(0)
     return moments, x
 
@@ -140,7 +141,7 @@ def train(
     --------
     >>> train(machine, X, n_iter=50, penalty=lambda m: m.parameters()["weights"].abs().sum() / 100)
     """
-    given = {own.name: own.default for own in fields(BaseRBM)} | {"center": True}
+    given = {field.name: field.default for field in fields(BaseRBM)} | {"center": True}
     if unknown := options.keys() - (given.keys() & _OPTIONS):
         raise TypeError(f"train takes no argument {min(unknown)!r}.")
     if sampler is not None:
@@ -150,7 +151,7 @@ def train(
     rng = RandomStream(~seed, machine.device)
     with torch.no_grad():
         if flag("initialise", initialise):
-            mean, variance = (own.to(machine.like) for own in rows.moments())
+            mean, variance = (moment.to(machine.like) for moment in rows.moments())
             data = mean, variance, len(rows)
             moments = machine_moments.initialise(machine, *data, settings.initial_activity, rng)
         elif settings.algorithm == "ptt":

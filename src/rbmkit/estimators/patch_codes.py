@@ -27,10 +27,12 @@ class PatchCoder:
         mean, matrix = whitening.mean, whitening.matrix
         self._mirror: Tensor | float = 0.0  # A row and that of the negated patch add up to this.
         is_ours = getattr(type(estimator), "transform", None) is BaseRBM.transform
-        self._takes_units = is_ours and estimator._fitted.encoding.n_gaussian == len(mean)
+        encoding = estimator._fitted.encoding if is_ours else None
+        self._takes_units = bool(
+            encoding and encoding.is_numeric and encoding.n_gaussian == len(mean)
+        )
         self.device = estimator.machine_.device if self._takes_units else torch.device("cpu")
-        if self._takes_units:
-            encoding = estimator._fitted.encoding
+        if encoding and self._takes_units:
             mean, matrix = whitening.invert(encoding.shift[None])[0], matrix / encoding.scale
             self._mirror = self._placed(-2 * encoding.shift / encoding.scale)
         # The kernel gives each patch column by column, so whiten from that order.

@@ -12,6 +12,7 @@ import torch
 from rbmkit.data import cells
 from rbmkit.data.encoding import Encoding
 from rbmkit.data.rows import Rows
+from rbmkit.data.whitened import encoding_from
 from rbmkit.estimators.arguments import is_auto
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.estimators.persistence import load
@@ -89,7 +90,7 @@ def read_checkpoint(path: str | os.PathLike[str] | None, owner: type) -> Checkpo
 
 def resumed_encoding(fresh: Encoding, given: dict[str, Any], checkpoint: Checkpoint) -> Encoding:
     """The run's own encoding if the columns are the same, since a later release may type anew."""
-    saved = Encoding.from_state(checkpoint.state["encoding"])
+    saved = encoding_from(checkpoint.state["encoding"])
     is_alike = (saved.names, saved.n_columns) == (fresh.names, fresh.n_columns)
     return saved if is_alike and given.get("visible") == checkpoint.visible else fresh
 

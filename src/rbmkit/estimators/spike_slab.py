@@ -23,6 +23,7 @@ from rbmkit.estimators.fitting import Design
 from rbmkit.machine.build import Blueprint
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.slab_constraints import CONSTRAINTS
+from rbmkit.machine.tensors import repeated
 from rbmkit.machine.unrolled import UnrolledSpikeSlab
 from rbmkit.training.penalties import phi_is_tied
 
@@ -98,12 +99,12 @@ class BaseSpikeSlabRBM(BaseRBM):
         least = machine.radius or math.sqrt(rows.width) + 3
         machine.radius = max(least, _BALL_MARGIN * farthest)
 
-    def _of_slabs(self, name: str) -> list[Tensor]:
+    def _of_slabs(self, name: str) -> list[Any]:
         return [getattr(layer, name) for layer in self.machine_.hidden.values()]
 
     @property
     def mu_(self) -> Array:
-        """Each unit's slab mean μ, for standardised columns and filters of unit length."""
+        """Each slab's mean μ, for standardised columns and filters of unit length."""
         return read_only(as_array(torch.cat(self._of_slabs("mu"))))
 
     @mu_.setter
@@ -115,7 +116,7 @@ class BaseSpikeSlabRBM(BaseRBM):
 
     @property
     def alpha_(self) -> Array:
-        """Each unit's slab precision α, for standardised columns and filters of unit length."""
+        """Each slab's precision α, for standardised columns and filters of unit length."""
         return read_only(as_array(torch.cat(self._of_slabs("log_alpha")).exp()))
 
     @alpha_.setter
@@ -127,15 +128,14 @@ class BaseSpikeSlabRBM(BaseRBM):
 
     def _phi(self, layer: str) -> Array:
         """Φ [inputs of a filter, filters], in standardised units."""
-        edges = self.machine_.edges
-        phi = edges.get(f"{layer}.zeta")
-        return as_array(
-            torch.zeros_like(edges[f"{layer}.weights"].weights) if phi is None else phi.weights
-        )
+        edges, n_slabs = self.machine_.edges, self._of_slabs("n_slabs")[0]
+        if (phi := edges.get(f"{layer}.zeta")) is not None:
+            return as_array(phi.weights)
+        return np.zeros(edges[f"{layer}.weights"].weights[:, ::n_slabs].shape)
 
     @property
     def phi_(self) -> Array:
-        """Φ', shaped like ``components_``: the precision that each spike adds to each column."""
+        """Φ' (n_components, n_columns): the precision that each spike adds to each column."""
         return read_only(self._phi("hidden").T / self._fitted.encoding.scale**2)
 
     @property
@@ -145,19 +145,21 @@ class BaseSpikeSlabRBM(BaseRBM):
 
     @property
     def _n_features_out(self) -> int:
-        return self._fitted.machine.n_hidden * (2 if self.features == "both" else 1)
+        machine = self._fitted.machine
+        n_slabs = 0 if self.features == "spike" else sum(machine.value_sizes)
+        return n_slabs + (0 if self.features == "slab" else machine.n_hidden)
 
     def _readout(self) -> Readout | None:
         return _READOUTS[choice("features", self.features, tuple(_READOUTS))]
 
     def _hidden_from(self, given: Tensor) -> tuple[Tensor, Tensor]:
         """Spikes alone stand for slabs at μ; slabs alone, for spikes at their usual activity."""
+        n_spikes, mu = self._fitted.machine.n_hidden, torch.cat(self._of_slabs("mu"))
         if self.features == "both":
-            spikes, slabs = given.chunk(2, 1)
-            return slabs, spikes
+            return given[:, n_spikes:], given[:, :n_spikes]
         if self.features == "slab":
-            return given, self._fitted.moments.activity.expand_as(given)
-        return given * torch.cat(self._of_slabs("mu")), given
+            return given, self._fitted.moments.activity.expand(len(given), -1)
+        return repeated(given, len(mu) // n_spikes) * mu, given
 
     def visible_distribution(self, spikes: Any) -> tuple[Array, Array]:
         """The Gaussian p(x | h), with the slabs summed out and any ball left out.
@@ -209,6 +211,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     ----------
     n_components : the number N of hidden units.
     k : the most spikes that may be on at once; None sets no limit.
+    n_slabs : the slabs that each spike gates, each with its own filter, α and μ. They are the
+        consecutive rows of ``components_``, and entries of ``mu_``, ``alpha_`` and slab features.
     constraint : how the density is kept proper. ``"ball"`` leaves the parameters free and holds v
         within ``radius`` of the mean. ``"lambda"``, ``"phi_scalar"``, ``"phi_diagonal"``,
         ``"phi_l1"`` and ``"mixed"`` guarantee that every p(v | h) is a proper Gaussian.
@@ -223,11 +227,14 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
 
     _: KW_ONLY
     k: int | None = None
+    n_slabs: int = 1
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
         n_units = whole("n_components", self.n_components)
         layer = {"name": "hidden", "size": n_units} | self._slab_blueprint(CONSTRAINTS)
         if self.k is not None:
             layer["count"] = {"k": whole("k", self.k, 1, n_units), "min_count": 0, "n_groups": 1}
+        if (n_slabs := whole("n_slabs", self.n_slabs)) > 1:
+            layer["n_slabs"] = n_slabs
         table = as_table(X)
         return Design(table, Encoding.fit(table, "gaussian", weights=sample_weight), [layer])

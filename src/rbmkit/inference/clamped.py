@@ -49,7 +49,7 @@ def expectations(
     machine: Machine, rows: Tensor, start: Tensor, n_sweeps: int, seed: int
 ) -> Expectations:
     """Means given each row's observed entries: exact if it has few gaps, and otherwise sampled."""
-    widths = rows.shape[1], machine.n_hidden, machine.n_hidden
+    widths = rows.shape[1], sum(machine.value_sizes), machine.n_hidden
     found = Expectations(*(rows.new_empty(len(rows), width) for width in widths))
     is_few = enumerated.has_few_gaps(machine, rows)
     for chosen, method in (
@@ -82,7 +82,8 @@ def _totals(
     machine: Machine, rows: Tensor, x: Tensor, n_sweeps: int, rng: RandomStream
 ) -> list[Tensor]:
     free, size = padded(machine, rows).isnan(), rows.shape[1]
-    totals = [x.new_zeros(len(x), width) for width in (size, *[machine.n_hidden] * 2)]
+    widths = size, sum(machine.value_sizes), machine.n_hidden
+    totals = [x.new_zeros(len(x), width) for width in widths]
 
     def sweep() -> None:
         inputs = machine.up(x)

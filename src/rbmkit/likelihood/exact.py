@@ -78,8 +78,8 @@ def _n_states(layers: dict[str, Layer]) -> float:
 
 
 def cheapest_enumeration(machine: Machine) -> Enumeration | None:
-    """None where no sum has a closed form: under a ball, or with real units on both sides."""
-    if machine.radius is not None:
+    """None where no sum has a closed form: in a ball, on a sphere, or between real units."""
+    if machine.radius is not None or not machine.has_closed_forms:
         return None
     width, n_hidden = machine.visible.size, machine.n_hidden
     if has_slabs(machine):

@@ -16,6 +16,7 @@ from rbmkit.machine.layers.binned import Binned
 from rbmkit.machine.layers.categorical import Categorical
 from rbmkit.machine.layers.gaussian import Gaussian
 from rbmkit.machine.layers.real import DoubleReLU, ReLU, UnitGaussian
+from rbmkit.machine.layers.sphere import Sphere
 from rbmkit.machine.layers.spike_slab import SpikeSlab
 from rbmkit.machine.layers.stack import Stack
 from rbmkit.machine.machine import Machine
@@ -31,6 +32,7 @@ KINDS: dict[str, type[Layer]] = {
     "drelu": DoubleReLU,
     "gaussian": Gaussian,
     "relu": ReLU,
+    "sphere": Sphere,
     "spike_slab": SpikeSlab,
     "unit_gaussian": UnitGaussian,
 }
@@ -44,7 +46,7 @@ def _layer(spec: Blueprint) -> Layer:
 
 def _coupling(spec: Blueprint, n_below: int) -> Coupling:
     if "convolution" not in spec:
-        return Dense(n_below, spec["size"])
+        return Dense(n_below, spec["size"] * spec.get("n_slabs", 1))
     height, width, channels = spec["convolution"]["image_shape"]
     filter_size = spec["convolution"]["filter_size"]
     return Convolutional((height, width, channels), filter_size, spec["size"])

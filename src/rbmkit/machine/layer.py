@@ -40,6 +40,8 @@ class Layer(ABC):
         it lets the trainer centre its gradients, which makes learning faster and steadier.
     is_sparse : whether the linear statistic is often mostly zeros.
     n_states : the number of states, or infinity where they cannot be listed.
+    has_learned_statistics : whether ``statistic`` depends on the parameters, as it may on the even
+        side. Their gradients then count that too.
 
     Examples
     --------
@@ -62,6 +64,7 @@ class Layer(ABC):
     linear_bias: Tensor | None = None
     is_sparse = False
     n_states: float = math.inf
+    has_learned_statistics = False
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -82,6 +85,15 @@ class Layer(ABC):
     @abstractmethod
     def sample(self, inputs: Channels, rng: RandomStream) -> State:
         """A draw of x from p(x | I) for each row."""
+
+    def move(self, x: Tensor, inputs: Channels, rng: RandomStream) -> Tensor:
+        """A Markov step from ``x`` that keeps p(x | I): by default, a new draw.
+
+        Override it on the even side where p(x | I) has no closed form. Sweeps then call it, and
+        ``sample`` and ``log_partition`` need to serve only the inputs of the annealing base.
+        """
+        drawn: Tensor = self.sample(inputs, rng)
+        return drawn
 
     def statistic(self, x: State, channel: str) -> Tensor:
         """T(x) on one channel."""
@@ -153,8 +165,8 @@ class Layer(ABC):
         """The inputs [width] that would give the layer these moments: the base for annealing."""
         matched = map_tensors(self, Tensor.clone)
         matched.match(mean, variance, n_rows)
-        own = self.natural_parameters()
-        return {name: theta - own[name] for name, theta in matched.natural_parameters().items()}
+        present = self.natural_parameters()
+        return {name: theta - present[name] for name, theta in matched.natural_parameters().items()}
 
     def start_at(self, activity: float, like: Tensor) -> Tensor:
         """Reset as a hidden layer, near ``activity`` if that applies. Gives the activities."""

@@ -12,7 +12,7 @@ from rbmkit.machine.constraint import Constraint
 from rbmkit.machine.edge import LINEAR, QUADRATIC, Edge
 from rbmkit.machine.graph import checked_colours
 from rbmkit.machine.layer import Channels, Layer, State
-from rbmkit.machine.tensors import Parameters, map_tensors, side_by_side, total
+from rbmkit.machine.tensors import Parameters, differentiate, map_tensors, side_by_side, total
 
 Signals = dict[str, Channels]  # Inputs or statistics, by the name of their layer.
 
@@ -69,8 +69,12 @@ class Machine:
         (self.visible_name, self.visible), *hidden = layers.items()
         self.hidden = dict(hidden)
         self.n_hidden = sum(layer.size for layer in self.hidden.values())
+        # What meets W is wider than that where a spike has several slabs.
+        self.value_sizes = [layer.channels[LINEAR] for layer in self.hidden.values()]
         self.n_even = sum(layer.size for layer in self.even.values())
         self.is_deep = len(self.even) > 1
+        self._moving = [n for n, layer in layers.items() if type(layer).move is not Layer.move]
+        self._check_sides()
         self._into: dict[str, list[_Route]] = {name: [] for name in layers}
         for edge in edges.values():
             (below, above), is_sparse = edge.channels, self._is_sparse(edge)
@@ -82,6 +86,14 @@ class Machine:
             for edge in edges.values()
             if edge.channels == (LINEAR, LINEAR) and layers[edge.upper].can_absorb
         ]
+
+    def _check_sides(self) -> None:
+        for name, layer in self.odd.items():
+            if name in self._moving or layer.has_learned_statistics:
+                raise ValueError(
+                    f"The layer {name!r} is on the side that is summed out, so it can have "
+                    "neither move() nor learned statistics."
+                )
 
     def _is_sparse(self, edge: Edge) -> bool:
         return edge.channels[0] != QUADRATIC and self.layers[edge.lower].is_sparse
@@ -102,6 +114,11 @@ class Machine:
         return self.like.device
 
     @property
+    def has_closed_forms(self) -> bool:
+        """Whether every layer can be drawn, and summed out, given its neighbours."""
+        return not self._moving
+
+    @property
     def work_per_row(self) -> int:
         """The multiply-adds of one upward pass through W, for sizing budgets."""
         return sum(edge.work_per_row for edge in self.edges.values() if edge.is_penalised)
@@ -109,7 +126,7 @@ class Machine:
     @property
     def rows_per_block(self) -> int:
         """How many rows to handle at once so that working memory stays small."""
-        return max(1, min(4096, 2**21 // (self.visible.size + self.n_hidden)))
+        return max(1, min(4096, 2**21 // (self.visible.size + sum(self.value_sizes))))
 
     # Parameters.
 
@@ -121,7 +138,7 @@ class Machine:
             for key, parameter in layer.parameters().items()
         }
         of_edges = {name: edge.parameter for name, edge in self.edges.items()}
-        return named | {name: own for name, own in of_edges.items() if own is not None}
+        return named | {name: tensor for name, tensor in of_edges.items() if tensor is not None}
 
     @torch.no_grad()
     def load(self, parameters: Parameters) -> None:
@@ -237,21 +254,36 @@ class Machine:
 
     def activities(self, inputs: Signals) -> dict[str, Tensor]:
         """The activity of each layer that has inputs: E[h] for binary units and spikes."""
-        return {name: self.layers[name].activity(own) for name, own in inputs.items()}
+        return {name: self.layers[name].activity(channels) for name, channels in inputs.items()}
 
     def means(self, inputs: Signals) -> Signals:
         """The expected statistics of each layer that has inputs."""
-        return {name: self.layers[name].mean(own) for name, own in inputs.items()}
+        return {name: self.layers[name].mean(channels) for name, channels in inputs.items()}
 
     def sample_odd(self, inputs: Signals, rng: RandomStream) -> Signals:
         """The statistics of a draw of the odd side."""
         return self.statistics(
-            {name: own.sample(inputs[name], rng) for name, own in self.odd.items()}
+            {name: layer.sample(inputs[name], rng) for name, layer in self.odd.items()}
         )
 
     def sample_even(self, inputs: Signals, rng: RandomStream) -> Tensor:
         """Rows drawn from the even side, with any ball left out."""
         return side_by_side([layer.sample(inputs[name], rng) for name, layer in self.even.items()])
+
+    def propose_even(
+        self, inputs: Signals, x: Tensor, rng: RandomStream, free: Tensor | None = None
+    ) -> Tensor:
+        """``sample_even`` of the ``free`` entries, or a step from ``x`` where a layer moves."""
+        if not self._moving:
+            drawn = self.sample_even(inputs, rng)
+            return drawn if free is None else torch.where(free, drawn, x)
+        if free is not None or self.radius is not None:
+            raise ValueError(
+                f"The layer {self._moving[0]!r} has no closed-form conditional, so its machine can "
+                "have no ball, and none of its units can be held while others are drawn."
+            )
+        states = self.split(x).items()
+        return side_by_side([self.even[n].move(state, inputs[n], rng) for n, state in states])
 
     def accept(
         self, proposal: Tensor, x: Tensor, rng: RandomStream, beta: Tensor | None = None
@@ -289,11 +321,11 @@ class Machine:
             x = self.sweep(x, rng, inputs, free, is_learning=is_learning)
             return replay.iterate(step, (x,), n_sweeps - 1)[0]
         for _ in range(n_sweeps):
-            proposal = self.sample_even(self.down(self.sample_odd(inputs or self.up(x), rng)), rng)
+            from_odd = self.down(self.sample_odd(inputs or self.up(x), rng))
+            proposal = self.propose_even(from_odd, x, rng, free)
             if is_learning and self.radius is not None:
                 far = max(_FAR_RATIO * self.radius, self.radius + _FAR_MARGIN)
                 gaussian.pull_in(self.split(proposal)[self.visible_name], self.radius, far)
-            proposal = proposal if free is None else torch.where(free, proposal, x)
             x, inputs = self.accept(proposal, x, rng), None
         return x
 
@@ -321,19 +353,36 @@ class Machine:
             if edge.parameter is not None:
                 gradient[name] = slope
             edge.pull_back(slope, gradient)
+        for name, state in states.items():
+            if self.even[name].has_learned_statistics:
+                met = self.send({odd: ends[odd] for odd in self.odd}, [name])[name]
+                for key, slope in _through_statistics(self.even[name], state, met).items():
+                    gradient[f"{name}.{key}"] = slope + gradient.get(f"{name}.{key}", 0)
         return gradient
+
+
+def _through_statistics(layer: Layer, x: Tensor, inputs: Channels) -> Parameters:
+    """The derivatives of Σ_n I_n·T(x_n) by the layer's parameters."""
+
+    def met(held: tuple[Layer, Tensor, Channels]) -> Tensor:
+        twin, state, given = held
+        return total((twin.statistic(state, key) * value).sum() for key, value in given.items())
+
+    named = layer.parameters()
+    return dict(zip(named, differentiate(met, (layer, x, inputs), [*named.values()]), strict=True))
 
 
 def rows_of(signals: Signals, index: slice | Tensor) -> Signals:
     """Some rows of every signal."""
     return {
-        name: {key: value[index] for key, value in own.items()} for name, own in signals.items()
+        name: {key: value[index] for key, value in channels.items()}
+        for name, channels in signals.items()
     }
 
 
 def stacked(first: Signals, second: Signals) -> Signals:
     """The rows of one set of signals, then those of the other."""
     return {
-        name: {key: torch.cat((value, second[name][key])) for key, value in own.items()}
-        for name, own in first.items()
+        name: {key: torch.cat((value, second[name][key])) for key, value in channels.items()}
+        for name, channels in first.items()
     }

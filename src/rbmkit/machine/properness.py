@@ -30,9 +30,9 @@ def _eigenvalues_are_below(gram: Tensor, bound: float) -> bool:
 def _gershgorin_sums(scaled: Tensor, k: int) -> Tensor:
     """G_ii plus the k - 1 largest other |G_ij| for G = S'S: a bound for any k active units."""
     overlaps = matmul(scaled.T, scaled).abs_()
-    own = overlaps.diagonal().clone()
+    diagonal = overlaps.diagonal().clone()
     overlaps.diagonal().zero_()
-    return own + overlaps.topk(k - 1, sorted=False).values.sum(1)
+    return diagonal + overlaps.topk(k - 1, sorted=False).values.sum(1)
 
 
 def passes_bound(scaled: Tensor, bound: float, k: int) -> bool:

@@ -8,10 +8,11 @@ from torch import Tensor
 
 from rbmkit.kernels.spike_slab import fix_gauge
 from rbmkit.machine.constraint import Constraint
+from rbmkit.machine.couplings import Coupling
 from rbmkit.machine.edge import QUADRATIC, Edge
 from rbmkit.machine.layers.gaussian import MIN_VARIANCE, Gaussian
 from rbmkit.machine.properness import shrink_to_bound
-from rbmkit.machine.tensors import Parameters, differentiate
+from rbmkit.machine.tensors import Parameters, differentiate, pooled
 
 PHI_RULES = ("phi_scalar", "phi_diagonal", "phi_l1", "mixed")
 EIGENVALUE_BOUNDS = {"lambda": 1.0, "mixed": 2.0}
@@ -32,13 +33,22 @@ def phi_floor(rule: str, weights: Tensor, log_alpha: Tensor) -> Tensor:
 
 
 class TiedPhi(Edge):
-    """Φ = ζ + ``phi_floor`` of the edge ``filters``. ζ ≥ 0 is learned if ``fit_phi``, else 0."""
+    """Φ = ζ + ``phi_floor`` of the edge ``filters``, summed over the filters of each spike.
 
-    def __init__(self, filters: Edge, log_alpha: Tensor, rule: str, *, fit_phi: bool) -> None:
-        phi = torch.zeros_like(filters.weights)
-        super().__init__(filters.lower, filters.upper, phi, (QUADRATIC, SPIKE), filters.coupling)
+    ζ ≥ 0 is learned if ``fit_phi``, and is otherwise 0.
+    """
+
+    def __init__(
+        self, filters: Edge, log_alpha: Tensor, rule: str, coupling: Coupling, *, fit_phi: bool
+    ) -> None:
+        phi = filters.weights.new_zeros(coupling.shape)
+        super().__init__(filters.lower, filters.upper, phi, (QUADRATIC, SPIKE), coupling)
         self.sources, self.rule, self.fit_phi = [filters.weights, log_alpha], rule, fit_phi
         self.zeta = torch.zeros_like(phi)
+
+    def _floor(self, weights: Tensor, log_alpha: Tensor) -> Tensor:
+        n_slabs = weights.shape[1] // self.zeta.shape[1]
+        return pooled(phi_floor(self.rule, weights, log_alpha), n_slabs)
 
     @property
     def parameter(self) -> Tensor | None:
@@ -46,15 +56,15 @@ class TiedPhi(Edge):
 
     def matrix(self) -> Tensor:
         if any(tensor.requires_grad for tensor in (self.zeta, *self.sources)):
-            return self.zeta + phi_floor(self.rule, *self.sources)
+            return self.zeta + self._floor(*self.sources)
         return self.weights
 
     def derive(self) -> None:
-        torch.add(self.zeta, phi_floor(self.rule, *self.sources), out=self.weights)
+        torch.add(self.zeta, self._floor(*self.sources), out=self.weights)
 
     def pull_back(self, slope: Tensor, gradient: Parameters) -> None:
         through_phi = differentiate(
-            lambda held: (held[0] * phi_floor(self.rule, *held[1:])).sum(),
+            lambda held: (held[0] * self._floor(*held[1:])).sum(),
             [slope, *self.sources],
             self.sources,
         )
@@ -66,7 +76,7 @@ class TiedPhi(Edge):
 class SlabConstraint(Constraint):
     """Keeps Φ ≥ 0, each filter at unit length, and ``rule``, one of ``CONSTRAINTS``.
 
-    ``max_count`` is the most spikes that can be on.
+    ``max_count`` is the most slabs that can be on.
     """
 
     rule: str

@@ -19,7 +19,7 @@ class SmallBinaryMachine(Machine):
     def suits(machine: Machine) -> bool:
         """Whether it is two dense layers of independent binary units, with few weights."""
         layers = machine.layers.values()
-        is_binary = all(type(own) is Bernoulli and own.gate.is_independent for own in layers)
+        is_binary = all(type(layer) is Bernoulli and layer.gate.is_independent for layer in layers)
         is_small = machine.work_per_row == machine.like.numel() <= small_binary.MOST_WEIGHTS
         return len(layers) == 2 and is_binary and is_small
 

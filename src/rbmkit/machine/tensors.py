@@ -76,3 +76,14 @@ def side_by_side(blocks: Iterable[Tensor]) -> Tensor:
     """Tensors joined along their last axis. A lone one is not copied."""
     first, *rest = blocks
     return torch.cat([first, *rest], -1) if rest else first
+
+
+def pooled(values: Tensor, size: int) -> Tensor:
+    """The sum of each run of ``size`` entries along the last axis."""
+    # For short runs, adding strided views is several times faster than a reduction.
+    return values if size == 1 else total(values.unflatten(-1, (-1, size)).unbind(-1))
+
+
+def repeated(values: Tensor, size: int) -> Tensor:
+    """Each entry along the last axis, ``size`` times over."""
+    return values if size == 1 else torch.stack([values] * size, -1).flatten(-2)

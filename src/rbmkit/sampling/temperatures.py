@@ -87,8 +87,7 @@ class TemperedMachine:
         """One Gibbs sweep at β, given ``inputs = machine.up(x)``."""
         machine = self.machine
         inputs = machine.down(machine.sample_odd(self.tempered(inputs, beta), rng))
-        proposal = machine.sample_even(self.tempered(inputs, beta), rng)
-        proposal = proposal if free is None else torch.where(free, proposal, x)
+        proposal = machine.propose_even(self.tempered(inputs, beta), x, rng, free)
         return machine.accept(proposal, x, rng, beta)
 
 

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from rbmkit.kernels import binned
 from rbmkit.kernels.products import matmul
 from rbmkit.kernels.torch.spike_slab import drive, slab_mean
+from rbmkit.machine.tensors import pooled, repeated
 
 
 def parameter(values: Tensor) -> nn.Parameter:
@@ -127,12 +128,15 @@ class SpikeSlab(nn.Module):
         self.gate, self.features = gate, features
 
     def forward(self, v: Tensor) -> Tensor:
-        u, mu = self.filters(v), torch.zeros_like(self.bias) if self.mu is None else self.mu
-        through_phi = None if self.phi is None else -0.5 * self.phi(v.square())
-        spikes: Tensor = self.gate(drive(u, through_phi, self.log_alpha, mu) + self.bias)
+        u, mu = self.filters(v), torch.zeros_like(self.log_alpha) if self.mu is None else self.mu
+        n_slabs = len(self.log_alpha) // len(self.bias)
+        logits = pooled(drive(u, None, self.log_alpha, mu), n_slabs)
+        if self.phi is not None:
+            logits = logits - 0.5 * self.phi(v.square())
+        spikes: Tensor = self.gate(logits + self.bias)
         if self.features == "spike":
             return spikes
-        slabs = spikes * slab_mean(u, self.log_alpha, mu)
+        slabs = repeated(spikes, n_slabs) * slab_mean(u, self.log_alpha, mu)
         return slabs if self.features == "slab" else torch.cat([spikes, slabs], -1)
 
     def extra_repr(self) -> str:

@@ -50,8 +50,8 @@ class Gaussian(Layer):
 
     def precision(self, inputs: Channels | None = None) -> Tensor:
         """Λ, or P if there are inputs."""
-        own = self.log_precision.exp()
-        return own + inputs[QUADRATIC] if inputs and QUADRATIC in inputs else own
+        alone = self.log_precision.exp()
+        return alone + inputs[QUADRATIC] if inputs and QUADRATIC in inputs else alone
 
     def statistic(self, x: Tensor, channel: str) -> Tensor:
         return x if channel == LINEAR else x.new_zeros(()).addcmul(x, x, value=-0.5)
@@ -100,9 +100,9 @@ class Gaussian(Layer):
         self, mean: Tensor, variance: Tensor | None = None, n_rows: float = math.inf
     ) -> Channels:
         """The base has the data's mean, even where the layer's own bias is held at zero."""
-        own = self.precision()
-        precision = own if variance is None else 1 / variance.clamp_min(MIN_VARIANCE)
-        return {LINEAR: mean * precision - self.bias, QUADRATIC: precision - own}
+        present = self.precision()
+        precision = present if variance is None else 1 / variance.clamp_min(MIN_VARIANCE)
+        return {LINEAR: mean * precision - self.bias, QUADRATIC: precision - present}
 
     def project(self) -> None:
         self.log_precision.clamp_(max=-math.log(MIN_VARIANCE))

@@ -223,7 +223,7 @@ class DoubleReLU(RealUnits):
     ) -> tuple[Parameters, Channels]:
         gradient, weighted = super().gradient(inputs, activity, row_weights)
         first, second = (
-            row_weights @ own for own in self._side_moments(inputs[LINEAR] + self.bias)
+            row_weights @ moment for moment in self._side_moments(inputs[LINEAR] + self.bias)
         )
         lean = self.skew.tanh()
         of_skew = 0.5 * (second[0] * (1 - lean) - second[1] * (1 + lean))

@@ -10,14 +10,14 @@ from rbmkit.kernels import spike_slab
 from rbmkit.kernels.random import RandomStream
 from rbmkit.kernels.torch.spike_slab import slab_mean
 from rbmkit.machine.constraint import Constraint
-from rbmkit.machine.couplings import Coupling
+from rbmkit.machine.couplings import Coupling, Dense
 from rbmkit.machine.edge import LINEAR, QUADRATIC, Edge
 from rbmkit.machine.gates import Gate, gate_from
 from rbmkit.machine.layer import Channels, Layer
 from rbmkit.machine.layers.gated import Gated
 from rbmkit.machine.layers.gaussian import Gaussian
 from rbmkit.machine.slab_constraints import PHI_RULES, SPIKE, SlabConstraint, TiedPhi
-from rbmkit.machine.tensors import Parameters
+from rbmkit.machine.tensors import Parameters, pooled, repeated
 
 # For filters of unit length. A slab starts narrow, so that the first densities are proper.
 _INITIAL_ALPHA, _INITIAL_MU = 100.0, 0.3
@@ -34,18 +34,25 @@ class SpikeSlab(Gated):
     With u the linear input, the spike's logit is u²/(2α) + μu + I_spike + b, and
     s | I, h ~ N((u/α + μ) h, 1/α). Without ``fit_mu``, μ stays 0. A state is the pair (s·h, h):
     the slab of a spike that is off meets nothing, and is integrated out.
+
+    A spike may gate ``n_slabs`` slabs, which lie side by side on the linear channel. Each has its
+    own u, α and μ, and the logit sums over them.
     """
 
     gate_channel = SPIKE
 
-    def __init__(self, size: int, gate: Gate | None = None, *, fit_mu: bool = True) -> None:
+    def __init__(
+        self, size: int, gate: Gate | None = None, *, fit_mu: bool = True, n_slabs: int = 1
+    ) -> None:
         super().__init__(size, gate)
-        self.channels[SPIKE] = size
-        self.fit_mu, self.log_alpha, self.mu = fit_mu, torch.zeros(size), torch.zeros(size)
+        self.fit_mu, self.n_slabs, width = fit_mu, n_slabs, size * n_slabs
+        self.channels = {LINEAR: width, SPIKE: size}
+        self.log_alpha, self.mu = torch.zeros(width), torch.zeros(width)
 
     @classmethod
     def from_spec(cls, spec: dict[str, Any]) -> Self:
-        return cls(spec["size"], gate_from(spec.get("count")), fit_mu=spec["fit_mu"])
+        gate = gate_from(spec.get("count"))
+        return cls(spec["size"], gate, fit_mu=spec["fit_mu"], n_slabs=spec.get("n_slabs", 1))
 
     def parameters(self) -> Parameters:
         slab = {"log_alpha": self.log_alpha, **({"mu": self.mu} if self.fit_mu else {})}
@@ -59,37 +66,46 @@ class SpikeSlab(Gated):
 
     def energy(self, x: tuple[Tensor, Tensor]) -> Tensor:
         slabs, spikes = x
-        on = 0.5 * (spikes * (slabs - self.mu).square()) @ self.log_alpha.exp()
-        return self.gate_energy(spikes) + on - (1 - spikes) @ self._log_slab_volumes()
+        is_on = repeated(spikes, self.n_slabs)
+        on = 0.5 * (is_on * (slabs - self.mu).square()) @ self.log_alpha.exp()
+        return self.gate_energy(spikes) + on - (1 - is_on) @ self._log_slab_volumes()
 
     def drive(self, inputs: Channels) -> Tensor:
-        return spike_slab.drive(inputs[LINEAR], inputs.get(SPIKE), self.log_alpha, self.mu)
+        u, extra = inputs[LINEAR], inputs.get(SPIKE)
+        if self.n_slabs == 1:
+            return spike_slab.drive(u, extra, self.log_alpha, self.mu)
+        from_slabs = pooled(spike_slab.drive(u, None, self.log_alpha, self.mu), self.n_slabs)
+        return from_slabs if extra is None else from_slabs + extra
 
     def activity(self, inputs: Channels) -> Tensor:
-        if not self.gate.is_independent:
+        if self.n_slabs > 1 or not self.gate.is_independent:
             return super().activity(inputs)
         u, extra = inputs[LINEAR], inputs.get(SPIKE)
         return spike_slab.independent_mean(u, extra, self.log_alpha, self.mu, self.bias)
 
     def mean(self, inputs: Channels) -> Channels:
-        spikes = self.activity(inputs)
-        return {LINEAR: spikes * slab_mean(inputs[LINEAR], self.log_alpha, self.mu), SPIKE: spikes}
+        spikes, slabs = self.activity(inputs), slab_mean(inputs[LINEAR], self.log_alpha, self.mu)
+        return {LINEAR: repeated(spikes, self.n_slabs) * slabs, SPIKE: spikes}
 
     def log_partition(self, inputs: Channels) -> Tensor:
         return super().log_partition(inputs) + self._log_slab_volumes().sum()
 
     def sample(self, inputs: Channels, rng: RandomStream) -> tuple[Tensor, Tensor]:
         spikes = self.gate.sample(self.drive(inputs), self.bias, rng)
-        counters = rng.counters(spikes.shape[0])
-        slabs = spike_slab.sample_slabs(inputs[LINEAR], spikes, self.log_alpha, self.mu, counters)
+        counters, is_on = rng.counters(spikes.shape[0]), repeated(spikes, self.n_slabs)
+        slabs = spike_slab.sample_slabs(inputs[LINEAR], is_on, self.log_alpha, self.mu, counters)
         return slabs, spikes
 
     def gradient(
         self, inputs: Channels, activity: Tensor, row_weights: Tensor
     ) -> tuple[Parameters, Channels]:
         slabs, spikes, of_bias, of_mu, of_log_alpha = spike_slab.weighted_moments(
-            inputs[LINEAR], activity, row_weights, self.log_alpha, self.mu
+            inputs[LINEAR], repeated(activity, self.n_slabs), row_weights, self.log_alpha, self.mu
         )
+        if self.n_slabs > 1:
+            spikes, of_bias = (
+                each[..., :: self.n_slabs].contiguous() for each in (spikes, of_bias)
+            )
         gradient = {"bias": of_bias, "log_alpha": of_log_alpha}
         if self.fit_mu:
             gradient["mu"] = of_mu
@@ -103,7 +119,7 @@ class SpikeSlab(Gated):
         noise = rng.normal(*edge.weights.shape)
         edge.weights.copy_(noise / noise.norm(dim=0))
         # Many units over one pixel must be weaker, or together they overpower its precision.
-        crowding = max(1.0, activity * self.size / n_below)
+        crowding = max(1.0, activity * len(self.mu) / n_below)
         self.log_alpha.fill_(math.log(_INITIAL_ALPHA * crowding))
         self.mu.fill_(_INITIAL_MU / math.sqrt(crowding) * self.fit_mu)
 
@@ -125,10 +141,15 @@ class SpikeSlab(Gated):
             raise ValueError("Spike-and-slab units need Gaussian units below them.")
         edges, rule = super().join(names, below, coupling, spec)[0], spec["constraint"]
         filters = edges["weights"]
+        if self.n_slabs > 1:  # A spike has one Φ for all its filters.
+            if not isinstance(coupling, Dense):
+                raise ValueError("Shared filters cannot have pooled slabs.")
+            coupling = Dense(below.size, self.size)
         if rule in PHI_RULES:
-            edges["zeta"] = TiedPhi(filters, self.log_alpha, rule, fit_phi=spec["fit_phi"])
+            tie = filters, self.log_alpha, rule, coupling
+            edges["zeta"] = TiedPhi(*tie, fit_phi=spec["fit_phi"])
         elif spec["fit_phi"]:
             edges["zeta"] = Edge.zeros(*names, coupling, (QUADRATIC, SPIKE))
         zeta = edges["zeta"].parameter if "zeta" in edges else None
-        slabs = self.log_alpha, self.mu, self.max_count
+        slabs = self.log_alpha, self.mu, self.max_count * self.n_slabs
         return edges, [SlabConstraint(rule, below, filters.weights, zeta, *slabs)]

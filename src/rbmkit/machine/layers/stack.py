@@ -55,10 +55,10 @@ class Stack(Layer):
         joined = {}
         for channel, spans in self.channel_spans.items():
             given = [by_part[name].get(channel) for name in spans]
-            if (like := next((own for own in given if own is not None), None)) is not None:
+            if (like := next((block for block in given if block is not None), None)) is not None:
                 blocks = [
-                    like.new_zeros(*like.shape[:-1], s.stop - s.start) if own is None else own
-                    for own, s in zip(given, spans.values(), strict=True)
+                    like.new_zeros(*like.shape[:-1], s.stop - s.start) if block is None else block
+                    for block, s in zip(given, spans.values(), strict=True)
                 ]
                 joined[channel] = torch.cat(blocks, -1)
         return joined

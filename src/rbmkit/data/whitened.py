@@ -1,0 +1,162 @@
+"""Whole images as whitened units, perhaps on a sphere, and the way back to their pixels."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from rbmkit.data import cells, decoding
+from rbmkit.data.cells import Array, Selection
+from rbmkit.data.decoding import Uniforms
+from rbmkit.data.encoding import Encoding
+from rbmkit.data.patches import Whitening
+from rbmkit.data.table import Table
+from rbmkit.data.weights import normalised_weights
+
+_MOST_FITTED_ROWS = 20_000  # Any matrix gives a true model, so it need not be the best one.
+_LEAST_SPREAD = 0.01  # Images of exactly one contrast would have an unbounded likelihood.
+_LEAST_LENGTH = 1e-6
+_HAS_GAPS = (
+    "Whitening mixes all of an image's pixels, so none may be missing. Only impute takes gaps: "
+    "fill them with it first, or fit with whitening=None."
+)
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """The normal law of log ‖s‖, for standardised pixels s."""
+
+    centre: float
+    spread: float
+
+    def energy(self, log_length: Any) -> Any:
+        return 0.5 * ((log_length - self.centre) / self.spread) ** 2
+
+
+class WhitenedEncoding(Encoding):
+    """The units z = sM, where s is what ``pixels`` encodes an image as and M is ``matrix``.
+
+    With a ``contrast``, the units are z scaled to ‖z‖² = D. That drops ‖s‖, which is modelled
+    apart from them: a sample draws it, and a score counts it.
+    """
+
+    def __init__(self, pixels: Encoding, matrix: Array, contrast: Contrast | None) -> None:
+        super().__init__(pixels.columns)
+        if matrix.shape != (self.width,) * 2 or not np.isfinite(matrix).all():
+            raise ValueError("its whitening matrix does not fit its pixels.")
+        self.pixels, self.matrix, self.contrast = pixels, matrix, contrast
+        # No unit is one column, so parameters are read in the machine's own units.
+        self.shift, self.scale = np.zeros(self.width), np.ones(self.width)
+        self.is_numeric, self._pairs = False, None
+
+    @classmethod
+    def over(
+        cls, pixels: Encoding, table: Table, floor: float, weights: Any, *, on_sphere: bool
+    ) -> "WhitenedEncoding":
+        """ZCA of the table, with ``floor`` added to the eigenvalues, scaled to unit variance."""
+        weights = normalised_weights(weights, table.n_rows)
+        kept = np.arange(table.n_rows) if weights is None else np.flatnonzero(weights)
+        kept = kept[:: math.ceil(len(kept) / _MOST_FITTED_ROWS)]
+        rows = np.empty((len(kept), pixels.width), np.float32)
+        for span in cells.spans(*rows.shape):
+            rows[span] = _complete(
+                pixels.encode(table.take(kept[span]), np.float32, rows=kept[span])
+            )
+        matrix = Whitening.fit(rows, floor=floor).matrix
+        # The whitened variance is the mean of λ / (λ + floor), and ‖M‖² is Σ 1 / (λ + floor).
+        variance = 1 - floor * np.square(matrix, dtype=np.float64).sum() / len(matrix)
+        if variance < _LEAST_LENGTH:
+            raise ValueError(
+                f"The images vary too little to whiten with whitening={floor}. Give images that "
+                "differ, or a lower value."
+            )
+        contrast = None
+        if on_sphere:
+            logs, shares = np.log(_lengths(rows)[:, 0]), None if weights is None else weights[kept]
+            centre = float(np.average(logs, weights=shares))
+            spread = math.sqrt(np.average((logs - centre) ** 2, weights=shares))
+            contrast = Contrast(centre, max(spread, _LEAST_SPREAD))
+        return cls(pixels, (matrix / math.sqrt(variance)).astype(np.float32), contrast)
+
+    def to_state(self) -> dict[str, Any]:
+        contrast = self.contrast and [self.contrast.centre, self.contrast.spread]
+        return super().to_state() | {"whitening": {"matrix": self.matrix, "contrast": contrast}}
+
+    @cached_property
+    def _inverse(self) -> Array:
+        return np.linalg.inv(self.matrix.astype(np.float64))
+
+    @cached_property
+    def _log_determinant(self) -> float:
+        return float(np.linalg.slogdet(self.matrix.astype(np.float64))[1])
+
+    def layers(self) -> list[dict[str, Any]]:
+        return [spec | {"kind": "sphere"} if self.contrast else spec for spec in super().layers()]
+
+    def encode(
+        self, chunk: Any, dtype: Any, *, rows: Selection = slice(0), warned: set[int] | None = None
+    ) -> Array:
+        units = _complete(self.pixels.encode(chunk, dtype, rows=rows)) @ self.matrix
+        if self.contrast is None:
+            return np.asarray(units)
+        units[_lengths(units)[:, 0] <= _LEAST_LENGTH] = 1  # The mean image has no direction.
+        return np.asarray(units * (math.sqrt(self.width) / _lengths(units)))
+
+    def decoded(
+        self,
+        units: Any,
+        snap: bool,
+        uniforms: Uniforms | None = None,
+        observed: Array | None = None,
+    ) -> decoding.Decoded:
+        """On the sphere a draw gets a random contrast, and a mean gets the median one."""
+        if isinstance(units, Tensor):
+            units = units.numpy(force=True)
+        standard = np.asarray(units, np.float64) @ self._inverse
+        if self.contrast is not None:
+            scores = 0 if uniforms is None else ndtri(uniforms((len(units), 1)).clip(1e-9))
+            length = np.exp(self.contrast.centre + self.contrast.spread * scores)
+            standard *= length / _lengths(standard)
+        return self.pixels.decoded(standard, snap)
+
+    def log_jacobian(self, v: Tensor) -> Tensor:
+        """On the sphere, for an image of typical contrast. ``log_detail`` has the difference."""
+        total = self.pixels.log_jacobian(v) - self._log_determinant
+        if self.contrast is None:
+            return total
+        log_lengths = (v @ v.new_tensor(self._inverse)).norm(dim=1).log()
+        entropy = math.log(math.sqrt(2 * math.pi * math.e) * self.contrast.spread)
+        radial = self.width * (self.contrast.centre - log_lengths) + 0.5 * math.log(self.width)
+        return torch.as_tensor(total + radial + entropy)
+
+    def log_detail(self, chunk: Any) -> Array:
+        if self.contrast is None:
+            return super().log_detail(chunk)
+        logs = np.log(_lengths(self.pixels.encode(chunk, np.float64))[:, 0])
+        return np.asarray(
+            0.5 - self.contrast.energy(logs) - self.width * (logs - self.contrast.centre)
+        )
+
+
+def encoding_from(state: dict[str, Any]) -> Encoding:
+    """The encoding of either sort that gave ``state``."""
+    pixels = Encoding.from_state(state)
+    if (whitening := state.get("whitening")) is None:
+        return pixels
+    contrast = whitening["contrast"] and Contrast(*whitening["contrast"])
+    return WhitenedEncoding(pixels, np.array(whitening["matrix"], np.float32), contrast)
+
+
+def _complete(standard: Array) -> Array:
+    if np.isnan(standard).any():
+        raise ValueError(_HAS_GAPS)
+    return standard
+
+
+def _lengths(rows: Array) -> Array:
+    return np.asarray(np.linalg.norm(rows, axis=1, keepdims=True).clip(_LEAST_LENGTH))
