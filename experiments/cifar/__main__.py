@@ -26,8 +26,8 @@ def main() -> None:
     )
     options.add_argument("--device", help="where rbmkit's encoders and their SVMs run")
     arguments = options.parse_args()
-    file, own = STAGES[arguments.stage]
-    encoders, names = ROWS | own, arguments.rows or list(own)
+    file, usual = STAGES[arguments.stage]
+    encoders, names = ROWS | usual, arguments.rows or list(usual)
     if unknown := [name for name in names if name not in encoders]:
         options.error(f"no row {', '.join(unknown)}; choose from {', '.join(encoders)}")
     cifar = cached_cifar(arguments.data)

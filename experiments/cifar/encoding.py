@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from sklearn.base import clone
+from sklearn.utils.validation import has_fit_parameter
 from torch import Tensor
 
 from rbmkit.estimators.patch_features import PatchFeatures
@@ -74,12 +75,13 @@ def discard_features(folder: Path) -> None:
 
 
 def fitted(encoder: PatchFeatures, images: np.ndarray, folder: Path) -> PatchFeatures:
-    """The encoder fitted to ``images``. One of rbmkit's is kept in ``folder`` for next time."""
+    """The encoder fitted to ``images``. One that trains for long is kept in ``folder``."""
     path = folder / "model.rbm"
     if path.exists():
         return load(path, device=device_of(encoder))
-    if not isinstance(encoder.estimator, Savable):
+    if not has_fit_parameter(encoder.estimator, "checkpoint"):
         return clone(encoder).fit(images)
     model = clone(encoder).fit(images, checkpoint=folder / "checkpoint.rbm", resume=True)
-    model.save(path)
+    if isinstance(encoder.estimator, Savable):
+        model.save(path)
     return model

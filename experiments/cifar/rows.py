@@ -3,6 +3,7 @@
 from typing import Any
 
 from experiments.cifar.baselines import RandomPatches, TriangleKMeans
+from experiments.cifar.rivals import MeanCovariance
 from rbmkit import RBM, PatchFeatures, SpikeSlabRBM
 
 
@@ -36,6 +37,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "ball-k-38": {"k": 38},
 }
 
+# The paper's rivals, with 256 features each: their kind, covariance units and mean units.
+RIVALS = {"mcrbm": ("mcrbm", 192, 64), "crbm": ("mcrbm", 256, 0), "mpot": ("mpot", 192, 64)}
+
 ROWS = {
     **{f"{name}-256": spike_slab(**options) for name, options in VARIANTS.items()},
     "ball-512": spike_slab(512),
@@ -47,6 +51,8 @@ ROWS = {
         f"gaussian-rbm-{n}": patches(RBM(n, sparsity=0.05, n_iter=25, random_state=0))
         for n in (256, 1024)
     },
+    **{f"pooled-2-{n}": spike_slab(n, n_slabs=2) for n in (256, 1024, 4096)},
+    **{f"{name}-256": patches(MeanCovariance(*sizes)) for name, sizes in RIVALS.items()},
     "kmeans-256": patches(TriangleKMeans(256, n_iter=10)),
     "random-patches-256": patches(RandomPatches(256, threshold=0.0)),
     "kmeans-1024": patches(TriangleKMeans(1024, n_iter=10)),
@@ -56,10 +62,9 @@ ROWS = {
 # Settings compared in the whole pipeline, on validation images. Seven epochs are the default.
 FINALISTS = {
     f"activity-{percent}-epochs-{n_iter}": spike_slab(sparsity=percent / 100, n_iter=n_iter)
-    for percent, lengths in {5: [7], 10: [7, 20, 63], 12: [40], 15: [7, 126], 20: [63]}.items()
+    for percent, lengths in {5: [7], 10: [7, 20], 12: [40], 15: [7, 126], 20: [63]}.items()
     for n_iter in lengths
 } | {
-    **{f"no-penalty-epochs-{n}": spike_slab(sparsity=None, n_iter=n) for n in (7, 63)},
     "activity-15-more-patches": on_more_patches(),
     "activity-12-more-patches": on_more_patches(sparsity=0.12),
     "activity-15-more-patches-3-sweeps": on_more_patches(gibbs_steps=3),
@@ -82,6 +87,11 @@ TRIALS = {
     "ss-activity-3": spike_slab(n_iter=6, sparsity=0.03),
     "ss-activity-5-rate-5e-4": spike_slab(n_iter=6, sparsity=0.05, learning_rate=5e-4),
     "ss-k-12": spike_slab(n_iter=6, k=12, sparsity="auto"),
+    "ss-activity-5-pooled-2": spike_slab(n_iter=6, sparsity=0.05, n_slabs=2),
+    **{
+        f"{name}-1-epoch": patches(MeanCovariance(*sizes, n_iter=1, learning_rate=5e-3, n_leaps=10))
+        for name, sizes in RIVALS.items()
+    },
     "ss-cd": spike_slab(n_iter=6, algorithm="cd"),
     "ss-penalty-10": spike_slab(n_iter=6, sparsity_weight=10.0),
     "ss-decay": spike_slab(n_iter=6, weight_decay=0.03),
