@@ -71,7 +71,7 @@ def test_reader_flags(run):
         ("--k 2", "--k does not apply to --model rbm"),
         ("--model cardinality --constraint ball", "It needs --model spike-slab"),
         ("--model rbm --n-slabs 2", "It needs --model spike-slab"),
-        ("--model spike-slab --n-slabs 0", "--n-slabs must be"),
+        ("--model spike-slab --n-slabs 0 --drop species,smoker", "--n-slabs must be"),
         ("--model spike-slab --visible gaussian", "--visible does not apply"),
         ("--model spike-slab", "text in 'species', 'smoker'"),
         ("--model cardinality --hidden 4 --k 5", "--k must be a whole number from 1 to 4"),

@@ -88,6 +88,13 @@ def test_annealing_serves_a_layer_that_only_moves():
     assert abs(found.value - log_masses("mpot").logsumexp(0)) < LIMIT * found.stderr < 0.3
 
 
+def test_learned_statistics_must_be_declared():
+    machine = machine_for("crbm")
+    machine.layers["visible"].has_learned_statistics = False
+    with pytest.raises(ValueError, match="'visible' depends on its parameters"):
+        core.train(machine, ROWS, n_iter=1)
+
+
 def test_an_interrupted_fit_resumes_and_learns_the_narrow_direction(tmp_path, monkeypatch):
     X = np.random.default_rng(0).normal(size=(300, 2)) @ np.array([[1, 0.8], [0, 0.5]])
     model = rivals.MeanCovariance("mpot", 2, 1, n_iter=16, learning_rate=0.1, n_leaps=3)

@@ -26,7 +26,7 @@ from rbmkit.machine.layers.bernoulli import Bernoulli
 from rbmkit.machine.layers.categorical import Categorical
 from rbmkit.machine.layers.gaussian import Gaussian
 from rbmkit.machine.layers.stack import spans_of
-from rbmkit.machine.machine import Machine
+from rbmkit.machine.machine import Machine, through_statistics
 from rbmkit.machine.moments import Moments
 from rbmkit.sampling.sampler import Sampler
 from rbmkit.training.monitor import spread_indices
@@ -66,6 +66,20 @@ def _check_sampler(sampler: Sampler, machine: Machine, rows: Tensor) -> None:
     step: Callable[..., object] = sampler.step
     if step(machine, sampler.init(rows), RandomStream(0, machine.device)) is not None:
         raise ValueError("A sampler's step must write into state.samples, and return nothing.")
+
+
+def _check_statistics(machine: Machine, rows: Tensor) -> None:
+    """A parameter inside a statistic would get the wrong gradient, unless its layer says so."""
+    states = machine.split(rows)
+    for name, statistics in machine.statistics(states).items():
+        layer = machine.even[name]
+        if not layer.has_learned_statistics and any(
+            slope.any() for slope in through_statistics(layer, states[name], statistics).values()
+        ):
+            raise ValueError(
+                f"A statistic of the layer {name!r} depends on its parameters. Set its "
+                "has_learned_statistics to True."
+            )
 
 
 def _check_gaussians(machine: Machine) -> None:
@@ -162,6 +176,7 @@ def train(
             moments = _probes(machine, rows, rng)[0]
             settings = replace(settings, n_restarts=0, fallback=None)
         learner = Learner(machine, settings, moments, sampler, penalty)
+        _check_statistics(machine, learner.chains)
         if sampler is not None:
             _check_sampler(sampler, machine, learner.chains)
         trainer = Trainer(learner, Progress(), rows)

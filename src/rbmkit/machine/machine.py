@@ -356,12 +356,12 @@ class Machine:
         for name, state in states.items():
             if self.even[name].has_learned_statistics:
                 met = self.send({odd: ends[odd] for odd in self.odd}, [name])[name]
-                for key, slope in _through_statistics(self.even[name], state, met).items():
+                for key, slope in through_statistics(self.even[name], state, met).items():
                     gradient[f"{name}.{key}"] = slope + gradient.get(f"{name}.{key}", 0)
         return gradient
 
 
-def _through_statistics(layer: Layer, x: Tensor, inputs: Channels) -> Parameters:
+def through_statistics(layer: Layer, x: Tensor, inputs: Channels) -> Parameters:
     """The derivatives of Σ_n I_n·T(x_n) by the layer's parameters."""
 
     def met(held: tuple[Layer, Tensor, Channels]) -> Tensor:
