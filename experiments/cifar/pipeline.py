@@ -1,4 +1,4 @@
-"""From an unfitted encoder to its accuracy. Only ``evaluate`` sees the test set, and only once."""
+"""From an unfitted encoder to its accuracy. Only ``evaluate`` sees the test set."""
 
 import hashlib
 import time

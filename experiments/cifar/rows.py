@@ -15,7 +15,7 @@ def patches(estimator: Any, **options: Any) -> PatchFeatures:
 
 def spike_slab(n_units: int = 256, *, both_signs: bool = False, **options: Any) -> PatchFeatures:
     """The paper's protocol unless overridden: 15% activity, 100,000 updates of 100 patches."""
-    protocol = {"sparsity": 0.15, "n_iter": 63, "random_state": 0}
+    protocol = {"sparsity": 0.15, "n_iter": 63, "algorithm": "pcd", "random_state": 0}
     return patches(SpikeSlabRBM(n_units, **protocol | options), both_signs=both_signs)
 
 
@@ -48,7 +48,9 @@ ROWS = {
     "ball-activity-5-256": spike_slab(sparsity=0.05),
     "ball-more-patches-256": on_more_patches(),  # The best of FINALISTS.
     **{
-        f"gaussian-rbm-{n}": patches(RBM(n, sparsity=0.05, n_iter=25, random_state=0))
+        f"gaussian-rbm-{n}": patches(
+            RBM(n, sparsity=0.05, n_iter=25, algorithm="pcd", random_state=0)
+        )
         for n in (256, 1024)
     },
     **{f"pooled-2-{n}": spike_slab(n, n_slabs=2) for n in (256, 1024, 4096)},
@@ -107,7 +109,7 @@ TRIALS = {
     "ss-rate-3e-3-weak-penalty": spike_slab(n_iter=6, learning_rate=3e-3, sparsity_weight=0.1),
     **{
         f"gaussian-rbm-activity-{target}": patches(
-            RBM(256, sparsity=target, n_iter=6, random_state=0)
+            RBM(256, sparsity=target, n_iter=6, algorithm="pcd", random_state=0)
         )
         for target in (0.02, 0.05, 0.15)
     },
