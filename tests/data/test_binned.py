@@ -164,3 +164,15 @@ def test_a_derived_column_keeps_its_heaps_and_its_bound():
     drawn = redrawn(encoding, table)
     assert 0.2 < (drawn.price % 50 == 0).mean() < 0.35  # By chance it would be about 0.06.
     assert (drawn.price >= drawn.loan).all()
+
+
+def test_a_derived_value_beyond_its_range_stays_near_that_end():
+    r = np.random.default_rng(0)
+    carat = r.lognormal(0, 0.6, 3000)
+    table = pd.DataFrame({"carat": carat, "price": carat**2 * r.lognormal(0, 0.05, 3000)})
+    encoding = fit(table[table.price < 9])
+    large = pd.DataFrame({"carat": [4.3], "price": np.nan})  # This would cost 18.
+    units = np.where(
+        np.isnan(found := encoding.encode(cells_of(large), float)), encoding.prior()[0], found
+    )
+    assert 4 < encoding.fill(large, units, snap=True).price.item() < 9

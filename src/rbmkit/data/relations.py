@@ -125,3 +125,12 @@ class Relations:
             surprise = np.nan_to_num(t[rows] - terms[:, rows] @ self._mixing.T)
             terms[:, rows] += np.einsum("rut,drt->dru", self._gain(t[rows])[0], surprise)
         return np.where(np.isnan(observed), self._x(terms @ self._mixing.T), observed)
+
+    def reflected(self, values: Array, low: Array, high: Array) -> Array:
+        """Values beyond a range, mirrored into it. Clipping alone would pile them on its ends.
+
+        The mirror is in t. In x, twice the greatest price would come back as the least.
+        """
+        inside = values.clip(low, high)
+        mirrored = self._x(2 * self.standardised(inside) - self.standardised(values))
+        return np.where(inside == values, values, mirrored.clip(low, high))

@@ -174,8 +174,7 @@ class BinnedCodec(Codec):
         members = self.relations.members
         values = self.relations.restore(terms[..., members], observed[:, members])
         low, high = (end[self.positions[members]] for end in (self.columns.low, self.columns.high))
-        # Clipping alone would pile values on the ends of the range.
-        return np.asarray((2 * values.clip(low, high) - values).clip(low, high))
+        return self.relations.reflected(values, low, high)
 
     def _gather_heaps(self, numbers: Array, is_drawn: Array) -> None:
         """Give derived values their heaps, in place, wherever every residual stays in its bin."""
