@@ -10,6 +10,7 @@ import rbmkit
 from rbmkit.analysis import copying, detection
 from rbmkit.analysis.aligned import align
 from rbmkit.analysis.columns import compare_columns
+from rbmkit.analysis.combinations import breaches
 from rbmkit.analysis.pairs import compare_pairs
 from rbmkit.exceptions import RBMWarning
 from rbmkit.plot.distributions import distribution
@@ -47,6 +48,23 @@ def test_a_value_that_differs_in_its_last_bits_is_the_same_value():
     assert (computed != written).any()
     assert compare_columns(aligned(computed, written))["distance"].item() == 0
     assert compare_columns(aligned(computed, written + 1e-9))["distance"].item() > 0.05
+
+
+def test_a_broken_rule_between_a_number_and_a_label_is_found():
+    def patients(seed, blur):
+        generator = np.random.default_rng(seed)
+        age = generator.integers(90, size=1000)
+        is_minor = age + generator.normal(0, blur, 1000) < 18
+        return people(seed).assign(age=age, minor=np.where(is_minor, "yes", "no"))
+
+    real = patients(0, 0)
+    real.loc[:99, "age"] = np.nan
+    assert breaches(aligned(real, patients(1, 0))) == []
+    blurred = patients(1, 6)
+    share = np.mean((blurred.age < 18) != (blurred.minor == "yes"))
+    assert breaches(aligned(real, blurred)) == [("age", "minor", pytest.approx(share))]
+    (warning,) = quietly(real, blurred).warnings
+    assert "for their label in 1 pair: age with minor" in warning
 
 
 def test_the_statistics_are_scipys():

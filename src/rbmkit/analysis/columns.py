@@ -26,7 +26,7 @@ _FIELDS = [
 ]
 
 
-def _is_outside_too_often(n_outside: int, n_alone: int, n: int, m: int, alpha: float) -> bool:
+def is_outside_too_often(n_outside: int, n_alone: int, n: int, m: int, alpha: float) -> bool:
     """A new row is novel about as often as a real row is novel to the others: ``n_alone`` in n."""
     rate = (n_alone + math.sqrt(-2 * n_alone * math.log(alpha)) - math.log(alpha)) / n
     return n_outside > 0 and rate < 1 and bool(bdtrc(n_outside - 1, m, rate) < alpha)
@@ -54,7 +54,7 @@ def _labels(real: Array, synthetic: Array, size: int, alpha: float) -> dict[str,
     n_outside = int(second[first == 0].sum())
     faults = {
         "distribution": distance > max(_DISTANCE, spread * math.sqrt(1 / n + 1 / m)),
-        "range": _is_outside_too_often(n_outside, int((first == 1).sum()), n, m, alpha),
+        "range": is_outside_too_often(n_outside, int((first == 1).sum()), n, m, alpha),
     }
     return {"distance": distance, "outside": n_outside / m, "faults": faults}
 
@@ -73,9 +73,9 @@ def _numbers(real: Array, synthetic: Array, alpha: float) -> dict[str, Any]:
         "distribution": has_several and distance > max(_DISTANCE, chance),
         "mean": _differ(real, synthetic, shift, alpha),
         "zeros": has_several and _differ(real == 0, synthetic == 0, _SHARE_OF_ZEROS, alpha),
-        "range": _is_outside_too_often(n_outside, 2, n, m, alpha),
+        "range": is_outside_too_often(n_outside, 2, n, m, alpha),
         "fractions": n_fractional > _SHARE_FRACTIONAL * m
-        and _is_outside_too_often(n_fractional, 0, n, m, alpha),
+        and is_outside_too_often(n_fractional, 0, n, m, alpha),
     }
     found = {"distance": distance, "outside": n_outside / m, "faults": faults}
     for side, sample in zip(_SIDES, (real, synthetic), strict=True):

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from rbmkit.analysis import detection
 from rbmkit.analysis.aligned import Aligned, align
 from rbmkit.analysis.columns import compare_columns
+from rbmkit.analysis.combinations import Breach, breaches
 from rbmkit.analysis.copying import Copying, copying
 from rbmkit.analysis.pairs import compare_pairs
 from rbmkit.data.cells import listing
@@ -123,6 +124,17 @@ def _pair_faults(pairs: pd.DataFrame) -> Iterator[str]:
         yield _some("The association is off", "pair", examples, len(faulty))
 
 
+def _combination_faults(found: list[Breach]) -> Iterator[str]:
+    examples = [
+        f"{breach.number} with {breach.label} ({percent(breach.share)} of rows)"
+        for breach in found[:_MOST_EXAMPLES]
+    ]
+    if examples:
+        yield _some(
+            "Numbers lie outside the real range for their label", "pair", examples, len(found)
+        )
+
+
 def _detection_faults(auc: float, n_rows: int) -> Iterator[str]:
     if math.isnan(auc):
         yield (
@@ -163,6 +175,7 @@ def compare_aligned(tables: Aligned, copies: Copying, generator: np.random.Gener
     faults = [
         *_column_faults(columns),
         *_pair_faults(pairs),
+        *_combination_faults(breaches(tables)),
         *_detection_faults(auc, min(len(tables.real), len(tables.synthetic))),
         *copying_faults(copies),
     ]
