@@ -78,7 +78,7 @@ def _defaults(splits: Splits, seed: int) -> dict[str, Any]:
         "fit_seconds": round(fitted - start),
         "sample_seconds": round(sampled - fitted),
         "adjustments": model.adjustments_,
-        "warnings": [str(own.message) for own in caught],
+        "warnings": [str(warning.message) for warning in caught],
     }
 
 
@@ -88,7 +88,7 @@ def _likeness(rows: np.ndarray, splits: Splits) -> dict[str, Any]:
         np.concatenate([splits.validation, splits.test]),
         np.triu_indices(rows.shape[1], 1),
     )
-    wanted, found = (np.cov(own, rowvar=False)[pairs] for own in (held, rows))
+    wanted, found = (np.cov(sample, rowvar=False)[pairs] for sample in (held, rows))
     nearest = cdist(rows[:500] > 0, splits.train > 0, "hamming").min(1) * rows.shape[1]
     return {
         "shares": cluster_shares(splits.train)(rows),
@@ -105,9 +105,9 @@ def _draw_figure(panels: dict[str, np.ndarray], train: np.ndarray) -> None:
     grid = figure.subplots(2, len(panels), sharex="row", sharey="row")
     for axes, (title, rows) in zip(grid.T, panels.items(), strict=True):
         places = components.transform(rows[:1000].astype(np.float32))
-        for own, first in zip(axes, (0, 2), strict=True):
-            own.scatter(*places[:, first : first + 2].T, s=4)
-            own.set(xlabel=f"Component {first + 1}", ylabel=f"Component {first + 2}")
+        for panel, first in zip(axes, (0, 2), strict=True):
+            panel.scatter(*places[:, first : first + 2].T, s=4)
+            panel.set(xlabel=f"Component {first + 1}", ylabel=f"Component {first + 2}")
         axes[0].set_title(title)
     figure.savefig(FIGURES / "genomes.png", dpi=70)
 

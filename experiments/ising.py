@@ -66,7 +66,7 @@ def _defaults(seed: int) -> dict[str, Any]:
         "fit_seconds": round(fitted - start),
         "sample_seconds": round(time.process_time() - fitted),
         "adjustments": model.adjustments_,
-        "warnings": [str(own.message) for own in caught],
+        "warnings": [str(warning.message) for warning in caught],
     }
 
 

@@ -22,7 +22,7 @@ def _tracked(splits: Splits, seed: int, n_hidden: int, algorithm: str) -> dict[s
         "climbed_error": round(climbed - exact, 2),
         "test": round(model.score(splits.test), 2),
         "adjustments": model.adjustments_,
-        "warnings": [str(own.message) for own in caught],
+        "warnings": [str(warning.message) for warning in caught],
     }
 
 

@@ -83,7 +83,7 @@ def test_the_ladder_follows_edited_parameters_and_another_temperature():
     assert share > 0.55
     assert light_share(model.sample(2000, random_state=0)) == pytest.approx(share, abs=0.05)
     parameters = model.components_, model.intercept_visible_, model.intercept_hidden_
-    colder = RBM.from_parameters(*(1.5 * own for own in parameters))
+    colder = RBM.from_parameters(*(1.5 * values for values in parameters))
     rows = model.sample(2000, beta=1.5, random_state=0)
     assert light_share(rows) == pytest.approx(exact(colder)[1], abs=0.05)
 
@@ -124,7 +124,7 @@ def test_whitening_is_the_stated_map_of_the_centred_step():
     whitening = Whitening(machine, moments)
     spectra = whitening.measure(torch.as_tensor(bits(n_columns=24)), rng)
     before, v, h = whitening.before(), moments.mean, moments.activity
-    step, of_lower, of_upper = (rng.normal(*own).double() for own in ((24, 20), (1, 24), (1, 20)))
+    step, of_lower, of_upper = (rng.normal(*shape).double() for shape in ((24, 20), (1, 24), (1, 20)))
     whitening.edge.weights.add_(step)
     whitening.lower.absorb(of_lower[0] - step @ h)
     whitening.upper.absorb(of_upper[0] - v @ step)
@@ -154,12 +154,12 @@ def test_auto_moves_to_the_ladder_says_so_and_resumes_exactly(tmp_path, caplog):
     model = make().fit(BITS)
     assert model.algorithm_ == "ptt"
     assert "starts again by trajectory tempering" in model.adjustments_[0]
-    shown = [own.message for own in caplog.records if own.levelno == logging.WARNING]
+    shown = [record.message for record in caplog.records if record.levelno == logging.WARNING]
     assert shown == model.adjustments_
     assert [entry["epoch"] for entry in model.history_] == list(range(1, 26))
     path = tmp_path / "run.rbm"
     for stop_at, algorithm in ((3, "pcd"), (13, "ptt"), (20, "ptt"), (None, "ptt"), (None, "ptt")):
-        resumed = make(callback=lambda own, n=stop_at: own.n_iter_ == n)
+        resumed = make(callback=lambda run, n=stop_at: run.n_iter_ == n)
         assert resumed.fit(BITS, checkpoint=path, resume=True).algorithm_ == algorithm
     assert saved_bytes(resumed.set_params(callback=None), tmp_path) == saved_bytes(model, tmp_path)
 
@@ -167,7 +167,7 @@ def test_auto_moves_to_the_ladder_says_so_and_resumes_exactly(tmp_path, caplog):
 def test_auto_is_pcd_to_the_bit_where_chains_mix():
     X = bits(400, noise=0.3)
     auto, pcd = (
-        RBM(3, algorithm=own, random_state=0, **AUTOMATIC).fit(X) for own in ("auto", "pcd")
+        RBM(3, algorithm=name, random_state=0, **AUTOMATIC).fit(X) for name in ("auto", "pcd")
     )
     assert (auto.algorithm_, auto.adjustments_) == ("pcd", [])
     assert (auto.components_ == pcd.components_).all()
@@ -198,7 +198,7 @@ def test_rows_that_sum_to_more_than_one_show_a_missed_mode():
     model, x = trained("bernoulli"), torch.as_tensor(BITS, dtype=torch.float32)
     log_z = model.log_partition(method="exact")
     too_low = type(log_z)(log_z.value - 1, 0.0, 0.0, 0.0, "trajectory")
-    found = [len([*health._missed_mass(model._fitted.learner, x, own)]) for own in (log_z, too_low)]
+    found = [len([*health._missed_mass(model._fitted.learner, x, claimed)]) for claimed in (log_z, too_low)]
     assert found == [0, 1]
 
 

@@ -58,8 +58,8 @@ def test_the_gradient_equals_that_of_one_process(name, on_ranks):
     weights = np.tile(np.arange(10.0), 10)
 
     def gradient(share, sample_weight):
-        own = copy.deepcopy(model)
-        made = share(own._fitted.learner, own._rows(X, own._fitted.machine, sample_weight))
+        twin = copy.deepcopy(model)
+        made = share(twin._fitted.learner, twin._rows(X, twin._fitted.machine, sample_weight))
         made.scatter()
         return made.gradient(indices)
 
@@ -167,7 +167,7 @@ def test_a_dead_rank_ends_the_run_with_a_checkpoint(dead, seconds, n_updates, on
 
 def test_ranks_agree_on_stops_and_on_errors(on_ranks, capfd):
     def rank(rank, folder):
-        model = MODELS["rbm"](callback=lambda own: rank == 1 and own.n_iter_ == 2, verbose=1)
+        model = MODELS["rbm"](callback=lambda run: rank == 1 and run.n_iter_ == 2, verbose=1)
         assert model.fit(bits(), distributed=True).n_iter_ == 2
         diverging = MODELS["rbm"](optimizer="sgd", learning_rate=1e30)
         assert diverging.fit(bits(), distributed=True).n_iter_ == 0
@@ -244,7 +244,7 @@ def test_ranks_move_to_the_ladder_together_and_resume_exactly(on_ranks, tmp_path
 
     def rank(_, folder):
         path = tmp_path / "run.rbm"
-        model = make(callback=lambda own: own.n_iter_ == 22).fit(
+        model = make(callback=lambda run: run.n_iter_ == 22).fit(
             X, checkpoint=path, distributed=True
         )
         assert model.algorithm_ == "ptt"
@@ -254,7 +254,7 @@ def test_ranks_move_to_the_ladder_together_and_resume_exactly(on_ranks, tmp_path
             if dist.get_rank() == 0:
                 copied.write_bytes(path.read_bytes())
             if finished:  # This run is interrupted once more.
-                stopping = make(callback=lambda own: own.n_iter_ == 23)
+                stopping = make(callback=lambda run: run.n_iter_ == 23)
                 stopping.fit(X, checkpoint=copied, resume=True, distributed=True)
             model = make().fit(X, checkpoint=copied, resume=True, distributed=True)
             finished.append(saved_bytes(model, folder))

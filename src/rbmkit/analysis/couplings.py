@@ -82,9 +82,9 @@ def couplings(machine: Machine, rows: Tensor, row_weights: Tensor) -> Tensor:
         return _curvature(machine, rows, row_weights)
     inputs, terms = machine.up(rows), []
     units = torch.arange(machine.visible.size, device=rows.device)
-    effects = [machine.up((own[:, None] == units).to(rows)) for own in units.split(1024)]
+    effects = [machine.up((block[:, None] == units).to(rows)) for block in units.split(1024)]
     for name, layer in machine.odd.items():
-        weights = torch.cat([own[name][LINEAR] for own in effects])
+        weights = torch.cat([effect[name][LINEAR] for effect in effects])
         terms.append(
             weights @ _mean_covariance(layer, inputs[name][LINEAR], row_weights) @ weights.T
         )

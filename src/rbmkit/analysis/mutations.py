@@ -14,8 +14,8 @@ _BLOCK_CELLS = 1_000_000
 
 
 def _letters(text: str, labels: list[list[Any]]) -> list[Any]:
-    spelt = {str(label): label for own in labels for label in own}
-    spelt = {".": spelt.get(GAP, ".")} | {key.lower(): own for key, own in spelt.items()} | spelt
+    spelt = {str(label): label for site in labels for label in site}
+    spelt = {".": spelt.get(GAP, ".")} | {key.lower(): label for key, label in spelt.items()} | spelt
     unknown = dict.fromkeys([*_UNKNOWN, *map(str.lower, _UNKNOWN)])
     return [(unknown | spelt).get(letter, letter) for letter in "".join(text.split())]
 
@@ -35,7 +35,7 @@ def wild_type(sequence: Any, sites: Sequence[str], labels: list[list[Any]]) -> A
             f"The sequence has {cells.shape[1]:,} sites, but the model has {len(sites):,}. Align "
             f"it to the training sequences, with {GAP!r} for a gap."
         )
-    known = {label for own in labels for label in own}
+    known = {label for site in labels for label in site}
     strays = [
         f"{cell!r} at {site}"
         for site, cell in zip(sites, cells[0], strict=True)
@@ -53,9 +53,9 @@ def mutation_effects(
     labels: list[list[Any]],
 ) -> pd.DataFrame:
     """log p(mutant) - log p(wild) = F(wild) - F(mutant), for each site and each of its labels."""
-    letters = sorted({label for own in labels for label in own}, key=str)
+    letters = sorted({label for site in labels for label in site}, key=str)
     column_of, alphabet = {label: at for at, label in enumerate(letters)}, np.array(letters, object)
-    changes = np.array([(at, column_of[label]) for at, own in enumerate(labels) for label in own])
+    changes = np.array([(at, column_of[label]) for at, site in enumerate(labels) for label in site])
     effects, reference = np.full((len(sites), len(letters)), np.nan), free_energy(wild[None])
     for block in np.array_split(changes, 1 + len(changes) * len(sites) // _BLOCK_CELLS):
         site, letter = block.T

@@ -63,13 +63,13 @@ def pseudo_likelihood(machine: Machine, rows: Tensor) -> Tensor:
                 "The pseudo-likelihood has no closed form for Gaussian columns. Use score_samples."
             )
         for index, v in enumerate(rows):
-            inputs, own = machine.up(v[None]), v[span]
+            inputs, state = machine.up(v[None]), v[span]
             moved = {
-                name: {LINEAR: inputs[name][LINEAR] + _changes(part, own, effects[span])}
+                name: {LINEAR: inputs[name][LINEAR] + _changes(part, state, effects[span])}
                 for name, effects in sent.items()
             }
             gains = machine.odd_log_partition(moved) - machine.odd_log_partition(inputs)
-            gains += _changes(part, own, part.bias[:, None])[:, 0]
+            gains += _changes(part, state, part.bias[:, None])[:, 0]
             if isinstance(part, Categorical):
                 scores[index] -= part.blocks.log_partitions(gains[None]).sum()
             else:

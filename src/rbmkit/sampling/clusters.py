@@ -25,7 +25,7 @@ def membership(places: Tensor, centres: Tensor) -> Tensor:
 def k_means(places: Tensor, n_clusters: int) -> Tensor:
     """Lloyd's centres, from equal slices along the first column."""
     slices = places[places[:, 0].argsort()].tensor_split(n_clusters)
-    centres = torch.stack([own.mean(0) for own in slices])
+    centres = torch.stack([part.mean(0) for part in slices])
     for _ in range(_LLOYD_ITERATIONS):
         members = membership(places, centres)
         counts = members.sum(0)[:, None]

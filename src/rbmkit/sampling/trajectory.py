@@ -85,7 +85,7 @@ class FrozenModels(Ladder):
         model, (link, share) = self._models[rung % 2], self._places[rung]
         if self._loaded[rung % 2] != rung:
             below, above = self._ends[link : link + 2]
-            model.load({name: own.lerp(above[name], share) for name, own in below.items()})
+            model.load({name: start.lerp(above[name], share) for name, start in below.items()})
             if share:
                 model.constrain()
             self._loaded[rung % 2] = rung

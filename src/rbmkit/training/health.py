@@ -80,7 +80,7 @@ def _binary_unit_faults(learner: Learner, rows: Rows, n_rows: int) -> Iterator[s
 def _erased_weights(learner: Learner) -> Iterator[str]:
     weights = [edge.weights for edge in learner.machine.edges.values() if edge.is_penalised]
     if learner.settings.l1 and learner.n_updates > learner.settings.l1_ramp:
-        erased = float((torch.cat([own.abs().amax(0) for own in weights]) < _ERASED).float().mean())
+        erased = float((torch.cat([block.abs().amax(0) for block in weights]) < _ERASED).float().mean())
         if erased > 0.5:
             yield (
                 f"The l1 penalty has erased the weights of {erased:.0%} of the hidden units. Lower "
@@ -131,7 +131,7 @@ def has_run_away(learner: Learner, rows: Rows) -> bool:
 
 def _overfitting(learner: Learner, rows: Rows, validation: Rows) -> Iterator[str]:
     (seen, seen_weights), (held, held_weights) = (
-        monitor.rough_free_energies(learner, own) for own in (rows, validation)
+        monitor.rough_free_energies(learner, part) for part in (rows, validation)
     )
     gap = float(held @ held_weights - seen @ seen_weights)
     spread = float(torch.cat([seen - seen.mean(), held - held.mean()]).std())

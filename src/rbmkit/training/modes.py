@@ -61,15 +61,15 @@ class DataModes:
         """At most one way in which samples differ from the data, after whether it is narrowness."""
         if not self._is_joint.any():
             return
-        data, drawn = (self.places(own)[:, self._is_joint] for own in (self.x, samples))
+        data, drawn = (self.places(rows)[:, self._is_joint] for rows in (self.x, samples))
         noise = _NOISE_DEVIATIONS * math.sqrt(1 / n_effective + 1 / len(data))
         centres = k_means(data, _N_CLUSTERS)
-        wanted, found = (membership(own, centres).mean(0) for own in (data, drawn))
+        wanted, found = (membership(places, centres).mean(0) for places in (data, drawn))
         middle = (wanted + found) / 2
         allowed = (noise * (middle * (1 - middle)).sqrt()).clamp_min(_TOLERATED_SHARE)
         excess = (wanted - found).abs() / allowed
         # Mean absolute deviations, since a few outliers can hold most of the data's variance.
-        spreads = [(own - own.mean(0)).abs().mean(0) for own in (data, drawn)]
+        spreads = [(places - places.mean(0)).abs().mean(0) for places in (data, drawn)]
         spread, component = (spreads[1] / spreads[0]).min(0)
         if spread < min(_LEAST_SPREAD, 1 - 0.75 * noise):
             yield (

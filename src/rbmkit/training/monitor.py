@@ -99,6 +99,6 @@ def likelihoods(
     if log_z is None:
         log_z = rough_log_partition(learner.machine, learner.moments)
     return {
-        name: -float(torch.dot(*rough_free_energies(learner, own, offset))) - log_z
-        for name, own in (("log_likelihood", rows), ("validation_log_likelihood", validation))
+        name: -float(torch.dot(*rough_free_energies(learner, part, offset))) - log_z
+        for name, part in (("log_likelihood", rows), ("validation_log_likelihood", validation))
     }

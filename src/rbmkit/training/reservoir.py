@@ -159,7 +159,7 @@ class Tempering:
         shapes = {name: live.shape for name, live in machine.parameters().items()}
         rungs, lengths = state["rungs"], state["lengths"]
         if len(rungs) != len(lengths) + 1 or any(
-            {name: own.shape for name, own in rung.items()} != shapes for rung in rungs
+            {name: saved.shape for name, saved in rung.items()} != shapes for rung in rungs
         ):
             raise ValueError("The ladder's rungs do not fit the machine.")
         clusters = Clusters(**state["clusters"])

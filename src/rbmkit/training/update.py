@@ -30,7 +30,7 @@ SAMPLERS: dict[str, Callable[[Settings, Moments], Sampler]] = {
     "pcd": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "ptt": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "cd": lambda settings, _: ContrastiveDivergence(settings.gibbs_steps),
-    "pt": lambda own, moments: ParallelTempering(moments, own.n_temperatures, own.gibbs_steps),
+    "pt": lambda settings, moments: ParallelTempering(moments, settings.n_temperatures, settings.gibbs_steps),
 }
 
 
@@ -107,7 +107,7 @@ class Learner:
         signed, shares = self._row_weights(n_rows, x.shape[0] - n_rows, row_weights)
         activities = machine.activities(inputs)
         hidden = hidden_activities(machine, x, activities)
-        means = side_by_side([ascent.weighted_head(own, shares) for own in hidden])
+        means = side_by_side([ascent.weighted_head(activity, shares) for activity in hidden])
         self._sparsity.reweigh(activities, n_rows, self.settings)
         return machine.gradient(x, signed, inputs, activities), means
 
@@ -131,8 +131,8 @@ class Learner:
             l1 = settings.l1 * (self.optimizer.clock.values[0] / settings.l1_ramp).clamp(max=1)
             slopes = pushes | l1_slopes(machine, l1, settings.l1_squared)
         if self.penalty is not None:
-            own = penalty_slopes(machine, self.penalty)
-            slopes = {name: slope + slopes.get(name, 0) for name, slope in own.items()}
+            custom = penalty_slopes(machine, self.penalty)
+            slopes = {name: slope + slopes.get(name, 0) for name, slope in custom.items()}
         if settings.noise_decay:
             slopes = slopes | self.whitening.spared(settings.noise_decay, slopes)
         self.optimizer.step(gradient, slopes, settings.weight_decay + settings.noise_decay, pushes)
