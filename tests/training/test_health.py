@@ -4,9 +4,10 @@ import re
 
 import numpy as np
 import pytest
+import torch
 from sklearn.datasets import load_digits
 
-from rbmkit import RBM, CardinalityRBM, SpikeSlabRBM
+from rbmkit import RBM, CardinalityRBM, DeepBoltzmannMachine, SpikeSlabRBM
 from rbmkit.exceptions import TrainingWarning
 from rbmkit.training import health
 from tests.estimators.examples import bits
@@ -72,3 +73,22 @@ def test_a_healthy_model_gets_no_warning(model):
     model.set_params(n_iter=15, gibbs_steps=1, random_state=0)
     model.fit(X[:1500], X_val=None if hasattr(model, "radius") else X[1500:])
     assert model._fitted.faults == []
+
+
+@pytest.mark.parametrize(("sparsity", "is_advised"), [(None, False), (0.5, True)])
+def test_sparsity_weight_is_advised_only_under_a_target(sparsity, is_advised):
+    activity = (torch.arange(100) >= 30).float()[:, None].expand(100, 6)
+    [fault] = health.activity_faults(activity, sparsity)
+    assert ("sparsity_weight" in fault) == is_advised
+
+
+@pytest.mark.parametrize(("weight", "expected"), [(0.01, 1), (3, 0)])
+def test_a_layer_that_is_cut_off_from_the_rows(weight, expected):
+    model = DeepBoltzmannMachine((4, 3), n_iter=1, random_state=0).fit(bits())
+    learner, (lower, upper) = model._fitted.learner, model.machine_.edges.values()
+    for edge, scale in ((lower, 1), (upper, weight)):
+        edge.weights.normal_(0, scale, generator=torch.Generator().manual_seed(0))
+    learner.n_updates = 500
+    found = health.diagnose(learner, model._rows(bits(), model.machine_), None)
+    assert sum(f"{upper.upper!r} has learned nothing" in fault for fault in found) == expected
+    assert not any(f"{lower.upper!r} has learned nothing" in fault for fault in found)

@@ -124,7 +124,9 @@ def test_whitening_is_the_stated_map_of_the_centred_step():
     whitening = Whitening(machine, moments)
     spectra = whitening.measure(torch.as_tensor(bits(n_columns=24)), rng)
     before, v, h = whitening.before(), moments.mean, moments.activity
-    step, of_lower, of_upper = (rng.normal(*shape).double() for shape in ((24, 20), (1, 24), (1, 20)))
+    step, of_lower, of_upper = (
+        rng.normal(*shape).double() for shape in ((24, 20), (1, 24), (1, 20))
+    )
     whitening.edge.weights.add_(step)
     whitening.lower.absorb(of_lower[0] - step @ h)
     whitening.upper.absorb(of_upper[0] - v @ step)
@@ -198,7 +200,10 @@ def test_rows_that_sum_to_more_than_one_show_a_missed_mode():
     model, x = trained("bernoulli"), torch.as_tensor(BITS, dtype=torch.float32)
     log_z = model.log_partition(method="exact")
     too_low = type(log_z)(log_z.value - 1, 0.0, 0.0, 0.0, "trajectory")
-    found = [len([*health._missed_mass(model._fitted.learner, x, claimed)]) for claimed in (log_z, too_low)]
+    found = [
+        len([*health._missed_mass(model._fitted.learner, x, claimed)])
+        for claimed in (log_z, too_low)
+    ]
     assert found == [0, 1]
 
 

@@ -15,7 +15,9 @@ _BLOCK_CELLS = 1_000_000
 
 def _letters(text: str, labels: list[list[Any]]) -> list[Any]:
     spelt = {str(label): label for site in labels for label in site}
-    spelt = {".": spelt.get(GAP, ".")} | {key.lower(): label for key, label in spelt.items()} | spelt
+    spelt = (
+        {".": spelt.get(GAP, ".")} | {key.lower(): label for key, label in spelt.items()} | spelt
+    )
     unknown = dict.fromkeys([*_UNKNOWN, *map(str.lower, _UNKNOWN)])
     return [(unknown | spelt).get(letter, letter) for letter in "".join(text.split())]
 

@@ -96,7 +96,9 @@ class Defaults:
     def sparsity(self) -> float | None:
         """Equal use of every unit where their count is limited, and otherwise no penalty."""
         layers = self.machine.hidden.values()
-        shares = [layer.max_count / layer.size if isinstance(layer, Gated) else 1 for layer in layers]
+        shares = [
+            layer.max_count / layer.size if isinstance(layer, Gated) else 1 for layer in layers
+        ]
         return min(shares) if max(shares) < 1 else None
 
     # The rest are not arguments.
@@ -136,7 +138,9 @@ class Defaults:
         if not (is_auto(self.given["algorithm"]) and is_long and is_shallow):
             return None
         ladder = replace(self, given=self.given | {"algorithm": "ptt"}).settings(plain.seed)
-        changed = {name: value for name, value in asdict(ladder).items() if value != getattr(plain, name)}
+        changed = {
+            name: value for name, value in asdict(ladder).items() if value != getattr(plain, name)
+        }
         return changed | {"fallback": None}
 
     def settings(self, seed: int) -> Settings:

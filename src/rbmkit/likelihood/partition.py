@@ -9,6 +9,7 @@ from torch import Tensor
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood import annealing
 from rbmkit.likelihood.exact import cheapest_enumeration, enumerate_log_partition
+from rbmkit.machine.layers.gated import Gated
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
 from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
@@ -35,8 +36,8 @@ class LogPartition:
     anneals down from the model's chains and tends to be high. Neither is a bound. Where they
     ``agree``, ``value`` is their mean, or on a trajectory the forward one, which has more rows;
     otherwise it is the larger, which gives the lower likelihood. ``stderr`` counts half the gap
-    between them. ``is_proper`` is false for a spike-and-slab density that, as far as can be shown,
-    only its ball keeps finite.
+    between them. ``is_proper`` is false for a density that, as far as can be shown, only its
+    ball keeps finite.
     """
 
     value: float
@@ -86,10 +87,12 @@ def _step_counts(machine: Machine, n_chains: int) -> list[int]:
 
 
 def _is_proper(machine: Machine) -> bool:
+    if machine.radius is None:
+        return True
+    if not has_slabs(machine):  # Bounded hidden units only shift the visible Gaussian.
+        return all(isinstance(layer, Gated) for layer in machine.hidden.values())
     can_unroll = machine.visible.size * (machine.visible.size + machine.n_hidden) <= _MOST_UNROLLED
-    return machine.radius is None or (
-        can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
-    )
+    return can_unroll and UnrolledSpikeSlab.of(machine).is_certainly_proper()
 
 
 def annealed_log_partition(

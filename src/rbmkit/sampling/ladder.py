@@ -64,7 +64,9 @@ class Ladder(ABC):
         ]
         origins, chance = swaps(torch.stack(gains), partners, rng)
         swapped = x.flatten(0, 1)[origins].view_as(x)
-        return torch.stack([self.sweep(rows, rung, rng) for rung, rows in enumerate(swapped)]), chance
+        return torch.stack(
+            [self.sweep(rows, rung, rng) for rung, rows in enumerate(swapped)]
+        ), chance
 
 
 def swaps(gain: Tensor, partners: Tensor, rng: RandomStream) -> tuple[Tensor, Tensor]:

@@ -33,7 +33,8 @@ class TemperedMachine:
     def _base_inputs(self, n_rows: int) -> Signals:
         layers, like = self.machine.layers, self.machine.like
         return {
-            name: layers[name].constant_inputs(bias, n_rows, like) for name, bias in self.base.items()
+            name: layers[name].constant_inputs(bias, n_rows, like)
+            for name, bias in self.base.items()
         }
 
     def draw_base(self, n_rows: int, rng: RandomStream) -> Tensor:
@@ -43,7 +44,9 @@ class TemperedMachine:
     def base_log_partition(self) -> Tensor:
         """log Z at β = 0."""
         inputs = self._base_inputs(1)
-        return total(layer.log_partition(inputs[name]) for name, layer in self.machine.layers.items())
+        return total(
+            layer.log_partition(inputs[name]) for name, layer in self.machine.layers.items()
+        )
 
     def base_log_marginal(self, v: Tensor) -> Tensor:
         """The log-probability of each visible row's observed entries, under independent columns."""
@@ -148,7 +151,8 @@ class Temperatures(Ladder):
     def exchange(self, x: Tensor, partners: Tensor, rng: RandomStream) -> tuple[Tensor, Tensor]:
         rows, n_chains = x.flatten(0, 1), x.shape[1]
         beta, other = (
-            betas.repeat_interleave(n_chains)[:, None] for betas in (self.betas, self.betas[partners])
+            betas.repeat_interleave(n_chains)[:, None]
+            for betas in (self.betas, self.betas[partners])
         )
         inputs = self.machine.up(rows)
         gain = self.tempered.log_ratio(rows, inputs, beta, other).view(x.shape[:2])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from rbmkit.data.rows import Rows
+from rbmkit.inference.mean_field import posterior_of
 from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import LogPartition, trajectory_log_partition
 from rbmkit.machine.layers.gated import Gated
@@ -23,8 +24,9 @@ _TOLERATED_SHARE = 0.1
 _MIN_ROWS = 30  # Fewer cannot tell a rare unit from a dead one.
 _STUCK_SWEEPS = 50
 _LEAST_VARIETY = 0.1
+_LEAST_EXPLAINED = 0.01  # Of a unit's variance, by the row that it is given.
 _ERASED = 0.03  # A unit with no weight above this is no stronger than at the start.
-_LEAST_JUDGED_UPDATES = 500  # Runs of plain chains that are shorter are not meant for sampling.
+_LEAST_JUDGED_UPDATES = 500  # Shorter runs are not meant to have learned the distribution.
 _CLIMBERS = 2000
 _MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
 
@@ -59,9 +61,10 @@ def activity_faults(activity: Tensor, target: float | None) -> Iterator[str]:
         )
     silent = float((population < 0.1).float().mean())
     if silent > _TOLERATED_SHARE and population.mean() >= 2:
+        remedy = "Use more units" if target is None else "Lower sparsity_weight"
         yield (
-            f"{silent:.0%} of the rows are dead examples: they turn on no hidden unit. Lower "
-            "sparsity_weight, or use CardinalityRBM with min_count=1."
+            f"{silent:.0%} of the rows are dead examples: they turn on no hidden unit. {remedy}, "
+            "or use CardinalityRBM with min_count=1."
         )
 
 
@@ -77,10 +80,30 @@ def _binary_unit_faults(learner: Learner, rows: Rows, n_rows: int) -> Iterator[s
         yield from activity_faults(activity, learner.settings.sparsity)
 
 
+def _unchanging_layers(learner: Learner, x: Tensor) -> Iterator[str]:
+    """A layer can be cut off from the data while each of its units has a healthy mean."""
+    machine = learner.machine
+    # Draws of a deep machine's layers vary even where their means do not.
+    means = posterior_of(machine, learner.moments)
+    x = means.infer(x[:, : machine.visible.size], RandomStream(0, x.device))
+    activities = hidden_activities(machine, x, machine.activities(machine.up(x)))
+    for (name, layer), activity in zip(machine.hidden.items(), activities, strict=True):
+        variance, mean = torch.var_mean(activity, 0)
+        whole = mean * (1 - mean) if isinstance(layer, Gated) else 1.0
+        if (variance <= _LEAST_EXPLAINED * whole).all():
+            yield (
+                f"The layer {name!r} has learned nothing: its activity is nearly the same for "
+                "every row. Unless the columns are independent, lower the penalties, raise n_iter, "
+                "or leave the layer out."
+            )
+
+
 def _erased_weights(learner: Learner) -> Iterator[str]:
     weights = [edge.weights for edge in learner.machine.edges.values() if edge.is_penalised]
     if learner.settings.l1 and learner.n_updates > learner.settings.l1_ramp:
-        erased = float((torch.cat([block.abs().amax(0) for block in weights]) < _ERASED).float().mean())
+        erased = float(
+            (torch.cat([block.abs().amax(0) for block in weights]) < _ERASED).float().mean()
+        )
         if erased > 0.5:
             yield (
                 f"The l1 penalty has erased the weights of {erased:.0%} of the hidden units. Lower "
@@ -149,6 +172,8 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
     n_rows = max(_MIN_ROWS, min(_MOST_ROWS, _MOST_ACTIVITIES // machine.n_hidden))
     faults = [*_binary_unit_faults(learner, rows, n_rows), *_stuck_chains(learner)]
     faults += _erased_weights(learner)
+    if learner.n_updates >= _LEAST_JUDGED_UPDATES:
+        faults += _unchanging_layers(learner, monitor.probe(learner, rows, n_rows))
     if has_run_away(learner, rows):
         faults.append(
             "The chains froze, and the model has put nearly all its mass in one mode: it is worse "

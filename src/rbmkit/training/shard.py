@@ -75,7 +75,9 @@ class RankShard(Shard):
         self._branch_stream()
         # A rank left with no row works on a stand-in that counts for nothing.
         gradient, activity = Shard(worker, self.rows).gradient(local if len(local) else indices[:1])
-        shared = [value for value in worker.sampler_state.shared.values() if value.is_floating_point()]
+        shared = [
+            value for value in worker.sampler_state.shared.values() if value.is_floating_point()
+        ]
         parts = [*gradient.values(), activity, *shared]
         flat = torch.cat([part.reshape(-1) for part in parts])
         pieces = flat.split([part.numel() for part in parts])

@@ -30,7 +30,9 @@ SAMPLERS: dict[str, Callable[[Settings, Moments], Sampler]] = {
     "pcd": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "ptt": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "cd": lambda settings, _: ContrastiveDivergence(settings.gibbs_steps),
-    "pt": lambda settings, moments: ParallelTempering(moments, settings.n_temperatures, settings.gibbs_steps),
+    "pt": lambda settings, moments: ParallelTempering(
+        moments, settings.n_temperatures, settings.gibbs_steps
+    ),
 }
 
 

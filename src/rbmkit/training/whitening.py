@@ -51,7 +51,9 @@ class Whitening:
 
     def __init__(self, machine: Machine, moments: Moments) -> None:
         self.machine, self._means = machine, moments.by_layer(machine)
-        self.name, self.edge = next(named for named in machine.edges.items() if named[1].is_penalised)
+        self.name, self.edge = next(
+            named for named in machine.edges.items() if named[1].is_penalised
+        )
         self._signal = machine.like.new_zeros(len(self.edge.weights), _N_COMPONENTS)
         self.lower, self.upper = machine.layers[self.edge.lower], machine.layers[self.edge.upper]
         can_absorb = self.lower.can_absorb and self.upper.can_absorb
