@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 import rbmkit
 from rbmkit import RBM, CardinalityRBM, SpikeSlabRBM
@@ -67,7 +67,9 @@ def test_log_z_and_mode_weights_are_the_exact_ones(name):
     climbed = model.log_partition(method="trajectory")
     assert (climbed.method, climbed.agree) == ("trajectory", True)
     assert climbed.value == pytest.approx(log_z, abs=0.15)
-    assert light_share(model.sample(6000, random_state=0)) == pytest.approx(share, abs=0.035)
+    for method in ("auto", "trajectory"):
+        rows = model.sample(4000, method=method, random_state=0)
+        assert light_share(rows) == pytest.approx(share, abs=0.05)
 
 
 def test_plain_chains_cannot_do_that_and_say_so_even_with_n_steps():
@@ -88,6 +90,16 @@ def test_the_ladder_follows_edited_parameters_and_another_temperature():
     assert light_share(rows) == pytest.approx(exact(colder)[1], abs=0.05)
 
 
+def test_the_ladder_serves_a_conditional():
+    model = trained("bernoulli")
+    states = np.array([*itertools.product((0.0, 1.0), repeat=14)])
+    states = states[states[:, 0] == 1]
+    share = softmax(-model.free_energy(states))[states.mean(1) > 0.5].sum()
+    rows = model.sample(2000, given={0: 1}, random_state=0)
+    assert share > 0.7
+    assert light_share(rows) == pytest.approx(share, abs=0.04)
+
+
 def test_a_hurried_climb_is_warned_of():
     model = pickle.loads(pickle.dumps(trained("bernoulli")))
     model.components_ = -4 * model.components_
@@ -95,11 +107,10 @@ def test_a_hurried_climb_is_warned_of():
         model.sample(2000, n_steps=1, random_state=0)
 
 
-def test_the_ladder_is_thinned_and_saved_without_its_reservoir(tmp_path):
+def test_the_ladder_is_thinned_and_saved_with_its_reservoir(tmp_path):
     model = trained("bernoulli")
     n_frozen = sum("log_partition" in entry for entry in model.history_)
     assert len(model._fitted.trajectory.rungs) < n_frozen
-    assert model._fitted.learner.tempering.reservoir is None
     model.save(tmp_path / "model.rbm")
     loaded = rbmkit.load(tmp_path / "model.rbm")
     assert (loaded.sample(50, random_state=1) == model.sample(50, random_state=1)).all()

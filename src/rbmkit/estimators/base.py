@@ -311,8 +311,9 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         ----------
         n_samples : how many.
         method : ``"gibbs"``; ``"tempering"``, which crosses between modes by temperature; or
-            ``"trajectory"``, which climbs the ladder left by ``algorithm="ptt"``. ``"auto"`` climbs
-            if it can, and otherwise tempers a small model whose plain chains do not mix.
+            ``"trajectory"``, which climbs the ladder left by ``algorithm="ptt"``. ``"auto"`` goes
+            on from the rows that climbed it in training, if there are any, and otherwise tempers a
+            small model whose plain chains do not mix.
         n_steps : the sweeps of burn-in or of the climb, which ``"auto"`` measures. Either way, a
             ``MixingWarning`` says if they were not enough.
         start : rows at which the chains begin. By default they begin where training left them.

@@ -104,8 +104,11 @@ class Defaults:
     # The rest are not arguments.
 
     def initial_activity(self, sparsity: float | None) -> float:
-        """A wide layer that starts sparse learns faster, if its chains persist."""
-        is_wide = self.machine.n_hidden >= 200 and self.given["algorithm"] != "cd"
+        """A wide layer that starts sparse learns faster, if its chains persist.
+
+        But skewed units make a new mode appear at once and far away, where no ladder can follow.
+        """
+        is_wide = self.machine.n_hidden >= 200 and self.given["algorithm"] not in ("cd", "ptt")
         return sparsity or (0.1 if is_wide else 0.5)
 
     def phi_rate(self, n_updates: int) -> float:

@@ -69,7 +69,7 @@ def sample(
             'method="trajectory" takes no start: its rows begin at the ladder\'s foot.'
         )
     if method == "trajectory" or (method == "auto" and fitted.trajectory and start is None):
-        x, doubts = _climbed(fitted, machine, n_samples, rng, n_sweeps)
+        x, doubts = _climbed(fitted, machine, n_samples, rng, n_sweeps, method)
     else:
         x, doubts = _from_chains(fitted, machine, n_samples, rng, n_sweeps, method, start)
     if not mean:
@@ -79,12 +79,23 @@ def sample(
 
 
 def _climbed(
-    fitted: Fitted, machine: Machine, n_samples: int, rng: RandomStream, n_sweeps: int | None
+    fitted: Fitted,
+    machine: Machine,
+    n_samples: int,
+    rng: RandomStream,
+    n_sweeps: int | None,
+    method: str,
 ) -> tuple[Tensor, list[str]]:
     if fitted.trajectory is None:
         raise ValueError(trajectory.NO_TRAJECTORY)
     ladder, chains = fitted.trajectory, fitted.learner.chains
-    found = trajectory.draw(ladder, machine, fitted.moments, chains, n_samples, rng, n_sweeps)
+    # Training's own climb was slower than a call can afford, so its rows weigh the modes better.
+    may_reuse = method == "auto" and n_sweeps is None and machine is fitted.machine
+    tempering = fitted.learner.tempering
+    if may_reuse and tempering and (kept := tempering.population_of(machine)):
+        found = trajectory.redraw(ladder, machine, kept, n_samples, rng)
+    else:
+        found = trajectory.draw(ladder, machine, fitted.moments, chains, n_samples, rng, n_sweeps)
     doubt = (
         f"The rows have not mixed in a climb of {found.n_sweeps} sweeps: they descend from only "
         f"about {found.n_effective:.0f} independent ones. The samples may weigh the model's modes "

@@ -118,14 +118,14 @@ def annealed_log_partition(
 
 
 def trajectory_log_partition(
-    trajectory: Trajectory, ladder: FrozenModels, chains: Tensor, n_climbers: int, rng: RandomStream
-) -> tuple[LogPartition, Population]:
-    """log Z by a climb, checked by a descent from the training ``chains``, and the climb's rows.
+    trajectory: Trajectory, ladder: FrozenModels, up: Population, chains: Tensor, rng: RandomStream
+) -> LogPartition:
+    """log Z by the rows ``up`` that have climbed, checked by a descent from the training chains.
 
     The descent has fewer rows. It counts only if it finds mass that the climb has missed.
     """
-    machine, up = ladder.machine, climb(ladder, n_climbers, trajectory.clusters, rng)
-    start = chains[torch.arange(max(n_climbers // 5, 2), device=chains.device) % len(chains)]
+    machine = ladder.machine
+    start = chains[torch.arange(max(len(up.rows) // 5, 2), device=chains.device) % len(chains)]
     start = machine.sweep(start, rng, n_sweeps=ladder.oldest // 8)
     down = walk(ladder, Population.of(start), range(len(ladder)), trajectory.clusters, rng)
     reverse = float(ladder.base_log_partition()) - down.log_partition
@@ -136,7 +136,7 @@ def trajectory_log_partition(
     found = replace(_combine(*estimates, _is_proper(machine)), method="trajectory")
     if found.agree or reverse < up.log_partition:
         found = replace(found, value=up.log_partition, agree=True)
-    return found, up
+    return found
 
 
 def log_partition(
@@ -162,9 +162,8 @@ def log_partition(
         raise ValueError(f'log Z cannot be computed exactly: {cause}. Use method="ais".')
     if method != "ais" and trajectory is not None and chains is not None:
         ladder = trajectory.ladder(machine, moments, chains, n_steps)
-        return trajectory_log_partition(
-            trajectory, ladder, chains, _CLIMBERS_A_CHAIN * n_chains, rng
-        )[0]
+        up = climb(ladder, _CLIMBERS_A_CHAIN * n_chains, trajectory.clusters, rng)
+        return trajectory_log_partition(trajectory, ladder, up, chains, rng)
     if method == "trajectory":
         raise ValueError(NO_TRAJECTORY)
     tempered = TemperedMachine(machine, moments)

@@ -19,7 +19,7 @@ from rbmkit.machine.moments import Moments
 from rbmkit.machine.tensors import Parameters
 from rbmkit.sampling.clusters import Clusters
 from rbmkit.sampling.ladder import Ladder
-from rbmkit.sampling.population import climb
+from rbmkit.sampling.population import Population, climb
 from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
 
 _BASE_STEPS = 16  # The first rung has next to no weights, so it lies close to independent units.
@@ -28,7 +28,7 @@ _MOST_RUNGS = 48
 _DATA_QUANTILE, _DATA_SHARE = 0.9, 0.25
 _LEAST_SWEEPS, _LEAST_SWEEPS_A_NAT = 64, 8
 _LEAST_CLIMBERS, _MOST_CLIMBERS = 1000, 4000
-_LEAST_SPACING = 10
+_LEAST_SPACING, _FEWEST_FAMILIES = 20, 20
 
 NO_TRAJECTORY = (
     'method="trajectory" needs the ladder that training by algorithm="ptt" leaves, and this model '
@@ -194,15 +194,34 @@ def draw(
     Unless ``n_sweeps`` is given, a climb that too few families survive is made again more slowly.
     """
     n_climbers = min(max(2 * n_samples, _LEAST_CLIMBERS), _MOST_CLIMBERS)
-    n_needed = min(max(n_samples / 10, 20), 100)
+    n_needed = min(max(n_samples / 10, _FEWEST_FAMILIES), 100)
     ladder = trajectory.ladder(machine, moments, chains, n_sweeps)
     population = climb(ladder, n_climbers, trajectory.clusters, rng)
     if n_sweeps is None and population.n_effective < n_needed:
         ladder = trajectory.ladder(machine, moments, chains, 4 * ladder.oldest)
         population = climb(ladder, n_climbers, trajectory.clusters, rng)
-    # The weights of the modes are settled. Further sweeps part the copies that resampling made.
-    n_rounds, spacing = math.ceil(n_samples / n_climbers), max(ladder.oldest // 16, _LEAST_SPACING)
+    rows = _parted(population, machine, n_samples, ladder.oldest, rng)
+    return Climbed(rows, population.n_effective, n_needed, ladder.oldest)
+
+
+def redraw(
+    trajectory: Trajectory,
+    machine: Machine,
+    population: Population,
+    n_samples: int,
+    rng: RandomStream,
+) -> Climbed:
+    """Samples from a population that has already climbed to the machine."""
+    rows = _parted(population, machine, n_samples, trajectory.n_sweeps, rng)
+    return Climbed(rows, population.n_effective, _FEWEST_FAMILIES, trajectory.n_sweeps)
+
+
+def _parted(
+    population: Population, machine: Machine, n_samples: int, n_climbed: int, rng: RandomStream
+) -> Tensor:
+    """The modes' weights are settled. Further sweeps part the copies that resampling makes."""
+    n_rounds = math.ceil(n_samples / len(population.rows))
     x, rounds = population.draw(math.ceil(n_samples / n_rounds), rng), []
     for _ in range(n_rounds):
-        rounds.append(x := machine.sweep(x, rng, n_sweeps=spacing))
-    return Climbed(torch.cat(rounds)[:n_samples], population.n_effective, n_needed, ladder.oldest)
+        rounds.append(x := machine.sweep(x, rng, n_sweeps=max(n_climbed // 16, _LEAST_SPACING)))
+    return torch.cat(rounds)[:n_samples]

@@ -27,7 +27,6 @@ _LEAST_VARIETY = 0.1
 _LEAST_EXPLAINED = 0.01  # Of a unit's variance, by the row that it is given.
 _ERASED = 0.03  # A unit with no weight above this is no stronger than at the start.
 _LEAST_JUDGED_UPDATES = 500  # Shorter runs are not meant to have learned the distribution.
-_CLIMBERS = 2000
 _MOST_ROWS, _MOST_ACTIVITIES = 2000, 2**23
 
 
@@ -182,11 +181,11 @@ def diagnose(learner: Learner, rows: Rows, validation: Rows | None) -> list[str]
     return faults if validation is None else [*faults, *_overfitting(learner, rows, validation)]
 
 
-def _misfit(learner: Learner, x: Tensor, samples: Tensor, n_effective: float) -> Iterator[str]:
+def _misfit(learner: Learner, x: Tensor, samples: Tensor) -> Iterator[str]:
     remedy = "Raise n_iter (--epochs)"
     if learner.tempering is None:
         remedy += ', or use algorithm="ptt"'
-    for is_narrow, how in DataModes(learner.machine, x).mismatches(samples, n_effective):
+    for is_narrow, how in DataModes(learner.machine, x).mismatches(samples):
         cause = "The run was too short" if is_narrow else "The modes are misweighted"
         yield f"{cause}. The model's samples differ from the data: {how}. {remedy}."
 
@@ -207,22 +206,20 @@ def _missed_mass(learner: Learner, x: Tensor, log_z: LogPartition) -> Iterator[s
 def assess(
     learner: Learner, rows: Rows, validation: Rows | None, *, is_done: bool
 ) -> tuple[list[str], LogPartition | None]:
-    """A run's faults, and the log Z of the fresh climb that they are judged by, if there is one."""
+    """A run's faults, and its tracked log Z if it ended on a ladder."""
     faults, machine = diagnose(learner, rows, validation), learner.machine
     is_long = learner.n_updates >= _LEAST_JUDGED_UPDATES and learner.settings.algorithm != "cd"
     if not (is_done and learner.n_updates and (is_long or learner.tempering)):
         return faults, None
     x, log_z = monitor.weighted_probe(learner, rows, _MOST_ROWS), None
-    samples, n_effective = learner.chains, float(len(learner.chains))
-    if learner.tempering is not None:
+    samples, tempering = learner.chains, learner.tempering
+    if tempering and (population := tempering.population_of(machine)):
         rng = RandomStream(~learner.settings.seed, machine.device)
-        trajectory = learner.tempering.trajectory
+        trajectory = tempering.trajectory
         ladder = trajectory.ladder(machine, learner.moments, learner.chains)
-        log_z, population = trajectory_log_partition(
-            trajectory, ladder, learner.chains, _CLIMBERS, rng
-        )
-        samples, n_effective = population.draw(_CLIMBERS, rng), population.n_effective
+        log_z = trajectory_log_partition(trajectory, ladder, population, learner.chains, rng)
+        samples = population.draw(len(population.rows), rng)
         faults += _missed_mass(learner, x, log_z)
     if len(rows) >= _MIN_ROWS:
-        faults += _misfit(learner, x, samples, n_effective)
+        faults += _misfit(learner, x, samples)
     return faults, log_z

@@ -57,12 +57,12 @@ class DataModes:
                 return False
         return True
 
-    def mismatches(self, samples: Tensor, n_effective: float) -> Iterator[tuple[bool, str]]:
+    def mismatches(self, samples: Tensor) -> Iterator[tuple[bool, str]]:
         """At most one way in which samples differ from the data, after whether it is narrowness."""
         if not self._is_joint.any():
             return
         data, drawn = (self.places(rows)[:, self._is_joint] for rows in (self.x, samples))
-        noise = _NOISE_DEVIATIONS * math.sqrt(1 / n_effective + 1 / len(data))
+        noise = _NOISE_DEVIATIONS * math.sqrt(1 / len(samples) + 1 / len(data))
         centres = k_means(data, _N_CLUSTERS)
         wanted, found = (membership(places, centres).mean(0) for places in (data, drawn))
         middle = (wanted + found) / 2

@@ -139,11 +139,12 @@ class TrajectoryTraining:
         if not is_far and age % _UPDATES_A_MEASURE < _UPDATES_AN_OFFER:
             is_far = self.group.any(self._distance() > _LONGEST_LINK)
         is_renewal = sum(share_done >= share for share in _RENEWALS) > state.n_renewals
+        is_held_back = state.rate_share < 1 and age >= _EASY_UPDATES
         if is_far and age < _FEWEST_UPDATES and state.rate_share > _LEAST_RATE_SHARE:
             self._go_back()
             self._change_rate(1 / 2, "the chains fell behind, so it went back to the last rung")
-        elif is_far or is_renewal or age >= _MOST_UPDATES:
-            if state.rate_share < 1 and age >= _EASY_UPDATES:
+        elif is_far or is_renewal or is_held_back or age >= _MOST_UPDATES:
+            if is_held_back:
                 self._change_rate(2, "the chains keep up again")
             self._freeze(renew=is_renewal)
 
@@ -202,9 +203,8 @@ class TrajectoryTraining:
 
     def finish(self) -> float | None:
         """Freeze the machine at the end of its run. Gives its tracked log Z, the first time."""
-        if self.state.reservoir is None:
+        if self.state.spectra is None:
             return None
         self._freeze()
-        log_z = self._reservoir().population.log_partition
-        self._set(reservoir=None, spectra=None)
-        return log_z
+        self._set(spectra=None)
+        return self._reservoir().population.log_partition

@@ -16,7 +16,7 @@ from rbmkit.sampling.population import Population, at_quantiles, climb, walk
 from rbmkit.sampling.trajectory import FrozenModels, Trajectory, frozen
 
 _MEASURING_ROWS = 256
-_PILOT_ROWS, _WANTED_VARIANCE, _MOST_SLOWING = 400, 1.5, 4
+_PILOT_ROWS, _WANTED_VARIANCE, _MOST_SLOWING = 400, 1.5, 3
 _MISSED_MASS = 1.0  # Nats by which a climb falls short of the tracked log Z if it lost a mode.
 
 
@@ -72,8 +72,8 @@ class Tempering:
     Attributes
     ----------
     trajectory : the frozen models.
-    reservoir : rows of the last of them. A finished run drops these, since a climb remakes them.
-    spectra : what ``Whitening`` last measured.
+    reservoir : rows of the last of them.
+    spectra : what ``Whitening`` last measured, until the run has finished.
     frozen_at : the number of updates at the last rung.
     acceptance : a running mean over the offers since then.
     rate_share : how far the rate has been lowered for the chains to keep up.
@@ -93,6 +93,12 @@ class Tempering:
         """For a machine that has not been trained."""
         one_cell = Clusters.of(machine.like.new_zeros(1, machine.n_even))
         return cls(Trajectory([frozen(machine)], [], one_cell))
+
+    def population_of(self, machine: Machine) -> Population | None:
+        """The reservoir's rows, if the machine is still the one that they stand for."""
+        last = self.trajectory.rungs[-1]
+        is_last = all(live.equal(last[name]) for name, live in machine.parameters().items())
+        return self.reservoir.population if self.reservoir and is_last else None
 
     def with_rung(
         self, machine: Machine, moments: Moments, data: Tensor, n_sweeps: int, rng: RandomStream

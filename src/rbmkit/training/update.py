@@ -159,7 +159,8 @@ class Learner:
         """Forget all that was learned, and take other settings."""
         machine, moments, old = self.machine, self.moments, self.settings
         data = moments.mean, moments.variance, moments.n_rows
-        moments.activity.copy_(initialise(machine, *data, old.initial_activity, self.rng).activity)
+        fresh = initialise(machine, *data, settings.initial_activity, self.rng)
+        moments.activity.copy_(fresh.activity)
         sampler = self.sampler if settings.algorithm == old.algorithm else None
         vars(self).update(vars(Learner(machine, settings, moments, sampler, self.penalty)))
 
