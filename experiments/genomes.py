@@ -4,15 +4,15 @@ It makes the tables of docs/guides/genomes.md and the genome rows of docs/temper
 """
 
 import functools
-import json
-import subprocess
 import time
+import typing
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import typing_extensions
 from matplotlib.figure import Figure
 from scipy.spatial.distance import cdist
 from sklearn.cluster import KMeans
@@ -26,14 +26,11 @@ from rbmkit.datasets.splits import Splits
 
 FOLDER = WORK / "genomes"
 _N_SAMPLES, _HELD_PEOPLE = 4000, 250
-_SCREENING_SECONDS, _N_FINALISTS, _ANNEALING_STEPS = 15, 2, 1500
+_SCREENING_SECONDS, _ANNEALING_STEPS = 10, 1000
 _PEER = {"num_hiddens": 100, "batch_size": 100, "gibbs_steps": 5, "L2": 0.005}
 _PEER_GRID = [
     _PEER | {"optim": "cossim", "learning_rate": 0.01},
-    _PEER | {"optim": "sgd", "learning_rate": 0.003},
-    _PEER | {"optim": "sgd", "learning_rate": 0.01},
     _PEER | {"optim": "sgd", "learning_rate": 0.01, "num_hiddens": 30},
-    _PEER | {"optim": "adam", "learning_rate": 1e-4},
     _PEER | {"optim": "adam", "learning_rate": 5e-4},
     _PEER | {"optim": "adam", "learning_rate": 1e-4, "num_hiddens": 256, "gibbs_steps": 1},
     _PEER | {"optim": "adam", "learning_rate": 5e-4, "num_hiddens": 30, "L2": 0.001},
@@ -127,15 +124,15 @@ def _compare(splits: Splits, results: Results) -> None:
 
 
 def _peer(
-    python: str, splits: Splits, settings: dict[str, Any], seconds: int, seed: int, *, test: bool
+    splits: Splits, settings: dict[str, Any], seconds: int, seed: int, *, test: bool
 ) -> dict[str, Any]:
     """Scores by our annealing. ``at_best`` takes the lower of its two estimates of log Z."""
-    source, target = FOLDER / "train.npy", FOLDER / "peer.npz"
-    np.save(source, splits.train)
-    script = Path(__file__).with_name("rbms_peer.py")
-    given = script, source, target, seconds, seed, json.dumps(settings)
-    subprocess.run([python, "-I", *map(str, given)], check=True)
-    with np.load(target) as arrays, warnings.catch_warnings(action="ignore"):
+    # rbms asks for Python 3.12, of which it uses only this.
+    vars(typing).setdefault("override", typing_extensions.override)
+    from experiments.rbms_peer import train
+
+    arrays = train(splits.train, seconds, settings, seed)
+    with warnings.catch_warnings(action="ignore"):
         model = RBM.from_parameters(arrays["weight_matrix"].T, arrays["vbias"], arrays["hbias"])
         log_z = core.log_partition(model.machine_, splits.train, n_steps=_ANNEALING_STEPS)
         found = {"updates": int(arrays["n_updates"])}
@@ -146,27 +143,25 @@ def _peer(
     return found
 
 
-def _tune_peer(python: str, splits: Splits, results: Results, seconds: int) -> None:
-    """Screen the grid briefly, give the best the whole time, and test the winner on more seeds."""
+def _tune_peer(splits: Splits, results: Results, seeds: list[int]) -> None:
+    """Screen the grid briefly, and give the best as long as our fit took."""
 
     def run(settings: dict[str, Any], budget: int, seed: int = 0) -> float:
         name = ",".join(f"{key}={value}" for key, value in sorted(settings.items()))
         once = functools.partial(
-            _peer, python, splits, settings, budget, seed, test=budget == seconds
+            _peer, splits, settings, budget, seed, test=budget > _SCREENING_SECONDS
         )
         return results.once(f"rbms:{name},seconds={budget},seed={seed}", once)["validation"]
 
-    ranked = sorted(_PEER_GRID, key=lambda settings: -run(settings, _SCREENING_SECONDS))
-    if seconds:
-        best = max(ranked[:_N_FINALISTS], key=lambda settings: run(settings, seconds))
-        for seed in (1, 2):
-            run(best, seconds, seed)
+    best = max(_PEER_GRID, key=lambda settings: run(settings, _SCREENING_SECONDS))
+    for seed in seeds:
+        run(best, results.all()[f"defaults:seed={seed}"]["fit_seconds"], seed)
 
 
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
-    options.add_argument("--rbms", metavar="PYTHON", help="an interpreter that has rbms 0.6.0")
+    options.add_argument("--rbms", nargs="*", type=int, help="seeds for rbms 0.6.0")
     arguments, results = options.parse_args(), Results("genomes")
     splits = split_by_person(arguments.data)
     FOLDER.mkdir(parents=True, exist_ok=True)
@@ -174,9 +169,8 @@ def main() -> None:
         results.once(f"defaults:seed={seed}", functools.partial(_defaults, splits, seed))
     if 0 in arguments.seeds:
         _compare(splits, results)
-    if arguments.rbms:
-        seconds = results.all().get("defaults:seed=0", {}).get("fit_seconds", 0)
-        _tune_peer(arguments.rbms, splits, results, seconds)
+    if arguments.rbms is not None:
+        _tune_peer(splits, results, arguments.rbms)
 
 
 if __name__ == "__main__":

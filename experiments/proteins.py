@@ -1,10 +1,11 @@
-"""Contacts, samples and mutations of the Kunitz family: the figures of docs/results-proteins.md.
+"""Contacts, samples and mutations of the Kunitz family: the figures of docs/guides/proteins.md.
 
 ``--decay`` runs the validation behind the default weight decay instead, and ``--figure`` draws the
 guide's logos and contact map.
 """
 
 import time
+import warnings
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,16 +15,15 @@ import pandas as pd
 from scipy.io import loadmat
 
 from experiments.common import FIGURES, WORK, Results, parser
-from experiments.guides import GUIDES, follow
-from experiments.synthesis import statistics
 from rbmkit import RBM, load, read, sequence_weights
 from rbmkit.analysis.copying import nearest
 from rbmkit.analysis.couplings import between_columns, contact_scores, ranked_pairs
 from rbmkit.analysis.mutations import GAP
-from rbmkit.plot import weight_logos
+from rbmkit.plot import contact_map, weight_logos
 
 ALPHABET = "-ACDEFGHIKLMNPQRSTVWY"
 _N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 350, 0.5, 0.9
+_DCA_CHAINS, _DCA_SWEEPS, _DCA_RATE, _DCA_UPDATES = 500, 5, 0.05, 300
 _DECAYS = {"WW": [0.0013, 0.0027, 0.0055], "Kunitz": [0.0019, 0.004]}
 
 
@@ -40,6 +40,12 @@ def one_hot(alignment: pd.DataFrame) -> np.ndarray:
 
 def owner(n_sites: int) -> np.ndarray:
     return np.repeat(np.arange(n_sites), len(ALPHABET))
+
+
+def statistics(rows: np.ndarray, sites: np.ndarray, weights: Any = None) -> list[np.ndarray]:
+    """Frequencies f_i, and f_ij - f_i f_j for the pairs of units at different sites."""
+    covariance = np.cov(rows, rowvar=False, aweights=weights, ddof=0)
+    return [np.average(rows, 0, weights), covariance[np.triu(sites[:, None] != sites)]]
 
 
 def precisions(scores: np.ndarray, data: Path) -> dict[str, float]:
@@ -115,19 +121,44 @@ def _fitted(alignment: pd.DataFrame, weights: np.ndarray, seed: int) -> RBM:
     return load(path)
 
 
-def structure(data: Path, seed: int) -> dict[str, float]:
+def structure(data: Path, seed: int) -> dict[str, Any]:
     alignment, weights = family(data, "Kunitz")
     start = time.process_time()
     model = _fitted(alignment, weights, seed)
     fit = {"fit_seconds": time.process_time() - start, "weight_decay": model.weight_decay_}
     scores = model.contacts(alignment, sample_weight=weights)
-    return _rounded(precisions(scores, data) | cysteines(model, alignment, weights) | fit)
+    return _rounded(precisions(scores, data) | cysteines(model, alignment, weights) | fit) | {
+        "adjustments": model.adjustments_,
+        "warnings": model._fitted.faults,
+    }
 
 
-def sampled(data: Path, seed: int, n_steps: int | str) -> dict[str, float]:
+def sampled(data: Path, seed: int) -> dict[str, Any]:
     alignment, weights = family(data, "Kunitz")
-    samples = _fitted(alignment, weights, seed).sample(_N_SAMPLES, n_steps=n_steps)
-    return _rounded(likeness(samples, alignment, weights))
+    model, start = _fitted(alignment, weights, seed), time.process_time()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        samples = model.sample(_N_SAMPLES)
+    found = {"sample_seconds": time.process_time() - start} | likeness(samples, alignment, weights)
+    return _rounded(found) | {"warnings": [str(warning.message) for warning in caught]}
+
+
+def boltzmann_dca(data: Path) -> dict[str, float]:
+    """adabmDCA 1.0's bmDCA, with far fewer chains than its 10,000, which are meant for a GPU."""
+    from adabmDCA import train_model
+
+    alignment = family(data, "Kunitz")[0]
+    model = train_model(
+        data / "proteins" / "Kunitz_domain_MSA.fasta",
+        learning_rate=_DCA_RATE,
+        n_sweeps=_DCA_SWEEPS,
+        n_chains=_DCA_CHAINS,
+        max_epochs=_DCA_UPDATES,
+        device="cpu",
+    ).model
+    sites = owner(alignment.shape[1])
+    J = model.params["coupling_matrix"].reshape(len(sites), -1).double().numpy()
+    is_letter = np.tile(np.array(list(ALPHABET)) != GAP, alignment.shape[1])
+    return _rounded(precisions(contact_scores(between_columns(J, sites), sites, is_letter), data))
 
 
 def references(data: Path, name: str) -> dict[str, float]:
@@ -153,22 +184,28 @@ def validation(data: Path, name: str, decay: float) -> dict[str, float]:
 
 
 def figure(data: Path) -> None:
-    folder = WORK / "proteins"
-    if not (folder / "motifs.rbm").exists():
-        follow(GUIDES / "proteins.md", data, folder)
-    weight_logos(load(folder / "motifs.rbm"), n=4).savefig(FIGURES / "proteins.png", dpi=90)
+    path = WORK / "motifs.rbm"
+    if not path.exists():
+        alignment, weights = family(data, "WW")
+        model = RBM(32, hidden="drelu", l1_squared=0.25, n_iter=30, random_state=0)
+        model.fit(alignment, sample_weight=weights).save(path)
+    weight_logos(load(path), n=6).savefig(FIGURES / "proteins.png", dpi=80)
+    alignment, weights = family(data, "Kunitz")
+    drawn = contact_map(_fitted(alignment, weights, 0), alignment, sample_weight=weights)
+    drawn.savefig(FIGURES / "contacts.png", dpi=80)
 
 
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
-    arguments.add_argument("--steps", type=int, help="a fixed burn-in for the samples")
+    arguments.add_argument("--adabmdca", action="store_true", help="run that package instead")
     arguments.add_argument("--decay", action="store_true")
     arguments.add_argument("--figure", action="store_true")
     given, results = arguments.parse_args(), Results("proteins")
-    given.steps = given.steps or "auto"
     if given.figure:
         figure(given.data)
+    elif given.adabmdca:
+        results.once("Kunitz adabmDCA", partial(boltzmann_dca, given.data))
     elif given.decay:
         for name, decays in _DECAYS.items():
             for decay in decays:
@@ -178,9 +215,7 @@ def main() -> None:
             results.once(f"Kunitz {name}", partial(references, given.data, name))
         for seed in given.seeds:
             results.once(f"Kunitz RBM seed {seed}", partial(structure, given.data, seed))
-        for seed in given.seeds:
-            run = partial(sampled, given.data, seed, given.steps)
-            results.once(f"Kunitz samples seed {seed} steps {given.steps}", run)
+            results.once(f"Kunitz samples seed {seed}", partial(sampled, given.data, seed))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
-"""Train a binary RBM with the ``rbms`` package for a number of CPU seconds on one thread.
+"""Train a binary RBM with the ``rbms`` package for a number of CPU seconds.
 
-``rbms`` needs Python 3.12, so ``experiments.genomes`` runs this file under another interpreter.
 The steps are those of its own training loop, which counts updates and cannot stop on a clock.
 """
 
-import json
-import sys
 import time
 
 import numpy as np
@@ -19,7 +16,8 @@ from rbms.sampler import PCD
 _UNTIMED_UPDATES = 5  # They compile its kernels.
 
 
-def train(rows: np.ndarray, seconds: float, settings: dict) -> dict[str, np.ndarray]:
+def train(rows: np.ndarray, seconds: float, settings: dict, seed: int) -> dict[str, np.ndarray]:
+    torch.manual_seed(seed)
     ones = np.ones(len(rows))
     dataset = RBMDataset(rows, ones, ones, ones, "rows", "bernoulli", device="cpu")
     model = BBRBM.init_parameters(settings["num_hiddens"], dataset, "cpu", torch.float32)
@@ -42,10 +40,3 @@ def train(rows: np.ndarray, seconds: float, settings: dict) -> dict[str, np.ndar
         n_updates += 1
     chains = sampler.chains["visible"].numpy()
     return model.named_parameters() | {"chains": chains, "n_updates": np.array(n_updates)}
-
-
-if __name__ == "__main__":
-    source, target, budget, seed, chosen = sys.argv[1:]
-    torch.set_num_threads(1)
-    torch.manual_seed(int(seed))
-    np.savez(target, **train(np.load(source), float(budget), json.loads(chosen)))

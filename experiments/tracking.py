@@ -1,6 +1,7 @@
 """The log Z that trajectory tempering tracks, against the exact sum over 20 hidden units."""
 
 import functools
+import math
 import warnings
 from typing import Any
 
@@ -14,12 +15,10 @@ from rbmkit.datasets.splits import Splits
 def _tracked(splits: Splits, seed: int, n_hidden: int, algorithm: str) -> dict[str, Any]:
     with warnings.catch_warnings(record=True, action="always") as caught:
         model = RBM(n_hidden, algorithm=algorithm, random_state=seed).fit(splits.train)
-        climbed = model.log_partition(method="trajectory").value
         exact = model.log_partition(method="exact").value
     return {
         "exact": round(exact, 2),
-        "tracked_error": round(model.history_[-1]["log_partition"] - exact, 2),
-        "climbed_error": round(climbed - exact, 2),
+        "tracked_error": round(model.history_[-1].get("log_partition", math.nan) - exact, 2),
         "test": round(model.score(splits.test), 2),
         "adjustments": model.adjustments_,
         "warnings": [str(warning.message) for warning in caught],
@@ -30,13 +29,14 @@ def main() -> None:
     options = parser(__doc__)
     names = ["dna", "mushrooms", "genomes"]
     options.add_argument("--sets", nargs="+", choices=names, default=names)
+    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments, results = options.parse_args(), Results("tracking")
     for name in arguments.sets:
         data = arguments.data
         splits = split_by_person(data) if name == "genomes" else load_binary(name, data)
         # Plain chains mix on DNA, so the default would leave nothing to track.
         algorithm = "ptt" if name == "dna" else "auto"
-        for seed in range(3):
+        for seed in arguments.seeds:
             run = functools.partial(_tracked, splits, seed, 20, algorithm)
             results.once(f"{name}:seed={seed}", run)
 

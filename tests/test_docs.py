@@ -44,7 +44,8 @@ def data(tmp_path):
         archive.writestr("805_SNP_1000G_real.hapt", "\n".join(lines))
     sequences = generator.choice(list("ACDW-"), (60, 8))
     fasta = "".join(f">s{i}\n{''.join(letters)}\n" for i, letters in enumerate(sequences))
-    (folder / "proteins/WW_domain_MSA.fasta").write_text(fasta)
+    for family in ("WW", "Kunitz"):
+        (folder / f"proteins/{family}_domain_MSA.fasta").write_text(fasta)
     words = np.array([f"{a}{b}ing" for a in "bcdfg" for b in "aeiou"], object)
     savemat(folder / "nips-papers/words_nips.mat", {"WO": words})
     tokens = {"DS": np.repeat(np.arange(60), 8) + 1, "WS": generator.integers(25, size=480) + 1}
