@@ -35,9 +35,9 @@ def expected_by(encoding: Any) -> Expected:
     columns = encoding.to_state()
     names = columns["names"] or range(encoding.n_columns)
     labels = {
-        str(names[column]): [str(label) for label in own if label is not None]
-        for column, own in columns["labels"]
-        if any(label is None or isinstance(label, str) for label in own)
+        str(names[column]): [str(label) for label in seen if label is not None]
+        for column, seen in columns["labels"]
+        if any(label is None or isinstance(label, str) for label in seen)
     }
     return Expected(encoding.n_columns, columns["names"], labels, binary=encoding.is_identity)
 

@@ -48,11 +48,11 @@ def with_groups(**groups: type) -> Callable[[Command], Command]:
 
         parameters = [
             parameter.replace(kind=parameter.KEYWORD_ONLY)
-            for name, own in inspect.signature(command).parameters.items()
-            for parameter in (members[name].values() if name in groups else [own])
+            for name, declared in inspect.signature(command).parameters.items()
+            for parameter in (members[name].values() if name in groups else [declared])
         ]
         gathering.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        gathering.__annotations__ = {own.name: own.annotation for own in parameters}
+        gathering.__annotations__ = {flag.name: flag.annotation for flag in parameters}
         return gathering
 
     return decorate

@@ -50,7 +50,7 @@ def read_alignment(
     letters = np.frombuffer(plain, np.uint8).reshape(letters.shape)
 
     seen = {chr(code): int(n) for code, n in enumerate(np.bincount(letters.ravel())) if n}
-    known = Counter(x for own in (expected.labels.values() if expected else ()) for x in own)
+    known = Counter(x for labels in (expected.labels.values() if expected else ()) for x in labels)
     alphabet, codes = alphabet_of(known or seen)
     unknown = set(codes) - set(known)
     if options.missing_words is not None:
@@ -81,7 +81,7 @@ def read_alignment(
 def categorical_frame(codes: NDArray[Any], dtype: Any, names: list[str], rows: list[str]) -> Any:
     """Columns that share their categories; a code of -1 is a gap."""
     columns = (
-        pd.Categorical.from_codes(own, dtype=dtype, validate=False) for own in codes.T.copy()
+        pd.Categorical.from_codes(column, dtype=dtype, validate=False) for column in codes.T.copy()
     )
     return pd.DataFrame(
         dict(zip(names, columns, strict=True)), pd.Index(rows, name="id"), copy=False

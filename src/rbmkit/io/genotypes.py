@@ -150,8 +150,8 @@ def write_vcf(data: Any, stream: IO[bytes]) -> None:
     ]
     stream.write("".join(f"{line}\n" for line in header).encode())
     calls = np.array(["0/0", "0/1", "1/1", "./."])
-    for (chromosome, position, *alleles), own in zip(variants, dosages, strict=True):
-        fields = [chromosome, position, ".", *alleles, ".", ".", ".", "GT", *calls[own]]
+    for (chromosome, position, *alleles), by_person in zip(variants, dosages, strict=True):
+        fields = [chromosome, position, ".", *alleles, ".", ".", ".", "GT", *calls[by_person]]
         stream.write(("\t".join(fields) + "\n").encode())
 
 
@@ -160,12 +160,12 @@ def fill_vcf(text: bytes, filled: pd.DataFrame, stream: IO[bytes]) -> None:
     dosages = dict(zip(filled, _dosages(filled), strict=True))
     names = iter(selection.unique_names(_variant_names(text), None, Log()))
     for line in io.BytesIO(text):
-        if not line.startswith(b"#") and (own := dosages.get(next(names))) is not None:
+        if not line.startswith(b"#") and (by_person := dosages.get(next(names))) is not None:
             fields = line.decode().removesuffix("\n").split("\t")
             calls = [field.partition(":")[0] for field in fields[9:]]
             # A lone dot is any missing call, unless others at this variant are haploid.
             is_haploid = any(map(str.isdigit, calls)) and not re.search("[/|]", "".join(calls))
-            for person, (call, dosage) in enumerate(zip(calls, own, strict=True)):
+            for person, (call, dosage) in enumerate(zip(calls, by_person, strict=True)):
                 if "." in call and dosage >= 0:
                     filling = _call(call, dosage, is_haploid=is_haploid)
                     fields[9 + person] = filling + fields[9 + person][len(call) :]

@@ -106,12 +106,12 @@ def _selected(named: Named, options: ReadOptions, expected: Expected | None, log
     matrix, rows, names = named
     is_sparse, labels = sp.issparse(matrix), None
     if names or options.columns is not None or options.drop or (expected and expected.names):
-        own = (
+        held = (
             selection.unique_names(names, None, log)
             if names
             else selection.default_names(matrix.shape[1])
         )
-        picked, labels = selection.pick(own, options, expected, log, named=bool(names))
+        picked, labels = selection.pick(held, options, expected, log, named=bool(names))
         labels = None if expected and not expected.names else labels
         if picked != list(range(matrix.shape[1])):
             matrix = (matrix if is_sparse else _in_memory(matrix))[:, picked]

@@ -76,7 +76,9 @@ def _check_computed(blob: Blob, formulas: dict[int, list[int]], values: Values) 
     """Programs that cannot compute store nothing, or store 0 and ask for a recalculation."""
     with blob.open() as stream, zipfile.ZipFile(stream) as archive:
         is_stale = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
-    results = {at: {values.get(line, {}).get(at) for line in own} for at, own in formulas.items()}
+    results = {
+        at: {values.get(line, {}).get(at) for line in lines} for at, lines in formulas.items()
+    }
     is_empty = set().union(*results.values()) == {None}
     for column, found in results.items():
         if is_empty or (is_stale and found == {0}):

@@ -1,6 +1,13 @@
-"""Tables of examples, in the order in which they are read.
+"""Tables of examples. The rules are those of docs/data-formats.md, in this order.
 
-`delimited` splits text into rows, by `dialect` and `lines`; a sheet has them. `header` and `layout`
-find where the table starts and ends. `columns` decides what each column is and which are left out,
-with `cells` for those that are text; `spellings` and `numbers` judge a single cell.
+| Step | Module |
+|---|---|
+| Text becomes rows of cells; a sheet has them already | `delimited`, by `dialect` and `lines` |
+| Start | `header` |
+| End | `layout` |
+| Numbers, labels and gaps | `cells` for a column; `numbers` and `spellings` for one cell |
+| Left out | `unfit` |
+| All columns together, and those of a fitted model | `columns` |
+
+`doubts` only speaks up where a file may mean something else. `large` only saves time.
 """

@@ -1,6 +1,5 @@
 """From a grid of cells to a data frame of the columns that a model can use."""
 
-import math
 import re
 from collections import defaultdict
 from functools import cache, cached_property
@@ -14,7 +13,7 @@ from rbmkit.data.cells import MAX_CATEGORIES
 from rbmkit.io import selection
 from rbmkit.io.options import Expected, ReadOptions, hint, listed, quoted
 from rbmkit.io.source import Log, NumberStyle, Original, Source
-from rbmkit.io.table import unfit
+from rbmkit.io.table import doubts, unfit
 from rbmkit.io.table.cells import Cells
 from rbmkit.io.table.layout import Grid
 from rbmkit.io.table.numbers import proven_marks, without_sentinels
@@ -69,7 +68,10 @@ class Columns:
         if any(style and style.decimal == "," for style in styles):
             self.log.note("Read commas in numbers as decimal marks.")
         if self.named:
-            self._check_ends(columns, styles)
+            numeric = [values for values, style in zip(columns, styles, strict=True) if style]
+            doubts.check_totals(self.grid, numeric, self.log)
+            if not (expected or options.header or self.grid.unit or self.grid.text):
+                doubts.check_second_header(self.grid, columns, numeric, self.log)
         original = Original(
             self.grid.load_cells, bool(self.header), self.grid.delimiter, picked, styles
         )
@@ -180,33 +182,3 @@ class Columns:
             for mark in () if cells.words else proven_marks(written):
                 provers[mark].add(at)
         return provers
-
-    def _check_ends(self, columns: tuple[Any, ...], styles: tuple[Any, ...]) -> None:
-        """Looks for totals that carry no label, and for a second row of headings."""
-        numeric = [values for values, style in zip(columns, styles, strict=True) if style]
-        sums = [
-            values[-1] != 0 and np.isclose(np.nansum(values[:-1]), values[-1], rtol=1e-4)
-            for values in numeric[:20]
-            if np.count_nonzero(values[:999][:-1]) >= 3 and not np.isnan(values[-1])
-        ]
-        if sum(sums) > len(sums) / 2:
-            self.log.warn(
-                f"The numbers on {self.grid.place(-1)} are the sums of their columns; if they are "
-                f"totals, pass {hint('skip', [int(self.grid.lines[-1])])}."
-            )
-        texts = [own for own in columns if isinstance(own, pd.Categorical) and own.codes[0] >= 0]
-        if self.expected or self.options.header or self.grid.unit or self.grid.text:
-            return
-        is_lone = len(texts) > 1 and all((own.codes[1:] != own.codes[0]).all() for own in texts)
-        # The share of labels seen once is the chance that a row of data has a new one.
-        once = ((np.bincount(own.codes + 1) == 1).sum() / len(own) for own in texts)
-        if is_lone and math.prod(once) < 0.01 and all(np.isnan(own[0]) for own in numeric):
-            line = int(self.grid.lines[0])
-            doubt = (
-                f"{self.grid.place(0)} may be a second row of headings: none of its labels recurs. "
-                f"Pass {hint('skip', [line])} to leave it out, {hint('header', line)} to take it "
-                f"for the names, or {hint('header', True)} if it is data."
-            )
-            if any("?" in own[0] for own in texts):
-                raise ValueError(doubt)
-            self.log.warn(doubt[0].upper() + doubt[1:])

@@ -207,7 +207,7 @@ def _names_columns(line: int, row: list[str], body: list[list[str]]) -> bool:
 def _numbers_name_columns(
     cells: list[str], body: list[list[str]], typed: list[int], *, has_words: bool
 ) -> bool | None:
-    """Names such as 0, 1, 2, years or wavenumbers run in order, unlike the rows below."""
+    """Names such as 0, 1, 2, years or wavenumbers run in order. None if the rows cannot tell."""
     dated = [column for column in typed if kind_of(cells[column]) == "date"]
     columns = [column for column in typed if PLAIN.fullmatch(cells[column])]
     if not columns and len(typed) > 1 and {kind_of(body[0][i]) for i in dated} == {"number"}:
@@ -227,21 +227,23 @@ def _numbers_name_columns(
     is_years, is_range = counts and 1800 < first[0] < 2100, counts and first[0] <= 1
     has_fractions = any("." in row[i] for row in body for i in columns)
     can_tell = len(first) > 2 and len(body) >= 5 and len(below) > 0
-    if is_years and not ((below > 1800) & (below < 2100)).any():
-        return True
     stands_out = has_fractions or (can_tell and first[-1] > below.max())
-    if (is_years or is_range) and first[0] != 1 and len(first) > 2 and stands_out:
+    if (
+        # Years, over values that are not.
+        (is_years and not ((below > 1800) & (below < 2100)).any())
+        # Years or 0, 1, 2, over fractions or smaller numbers.
+        or ((is_years or is_range) and first[0] != 1 and len(first) > 2 and stands_out)
+        # Even steps, such as wavenumbers, that are all above the values.
+        or (can_tell and np.allclose(steps, steps[0], rtol=0.02) and first.min() > below.max())
+    ):
         return True
-    if can_tell and np.allclose(steps, steps[0], rtol=0.02) and first.min() > below.max():
-        return True
-    if all((np.diff(row) * steps[0] > 0).all() for row in rows[:3]):
+    if all((np.diff(row) * steps[0] > 0).all() for row in rows[:3]):  # The data is in order too.
         return False
-    if len(first) >= 10:
+    if len(first) >= 10:  # Too many to be in order by chance.
         return True
     is_apart = can_tell and first.min() > 10 * np.abs(below).max()
-    return (
-        None if is_apart or is_years or (is_range and (len(first) > 2 or has_fractions)) else False
-    )
+    is_doubtful = is_apart or is_years or (is_range and (len(first) > 2 or has_fractions))
+    return None if is_doubtful else False
 
 
 def _is_guess(body: list[list[str]], width: int, *, is_named: bool) -> bool:

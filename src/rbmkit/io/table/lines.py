@@ -24,7 +24,7 @@ class Lines:
     """`path`, if given, holds the same bytes as `text`: pandas reads a file on several cores."""
 
     def __init__(self, text: bytes, delimiter: str, path: Path | None) -> None:
-        self._text, self._delimiter, self._path = text, delimiter, path
+        self._text, self.delimiter, self._path = text, delimiter, path
         edge, codes = re.escape(delimiter), np.frombuffer(text, np.uint8)
         self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
         cuts = {text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)}
@@ -33,31 +33,36 @@ class Lines:
         ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
         self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
         self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]
+        # Only lines with unusual quotes are split one by one. A cell may run over several.
         for line in np.flatnonzero(is_odd).tolist():
             if is_first[line]:
                 cells, n_lines = self._split(line)
                 widths[line], is_first[line + 1 : line + n_lines] = len(cells), False
         firsts = np.flatnonzero(is_first)
         self._bounds = np.append(self._starts[firsts], len(text))
-        starts, sizes = self._bounds[:-1], np.diff(self._bounds)
-        spacing = f' \t"\n\xa0{delimiter}'
-        is_spacing = np.isin(np.arange(256), list(spacing.encode()))
-        blank = is_spacing[codes[starts]] & is_spacing[codes[starts + (sizes > 1)]]
-        for row in np.flatnonzero(blank):
-            blank[row] = not text[starts[row] : self._bounds[row + 1]].decode().strip(spacing)
-        digests = 256 * sizes + codes[starts]
+        digests = 256 * np.diff(self._bounds) + codes[self._bounds[:-1]]
         self.rows = Rows(
-            firsts + 1, widths[firsts], blank, digests, lambda i: self._split(firsts[i])[0]
+            firsts + 1, widths[firsts], self._blank(), digests, lambda i: self._split(firsts[i])[0]
         )
+
+    def _blank(self) -> NDArray[Any]:
+        """Which rows hold only spaces, quotes and separators. Two bytes rule most of them out."""
+        codes, spacing = np.frombuffer(self._text, np.uint8), f' \t"\n\xa0{self.delimiter}'
+        starts, ends = self._bounds[:-1], self._bounds[1:]
+        is_spacing = np.isin(np.arange(256), list(spacing.encode()))
+        blank = is_spacing[codes[starts]] & is_spacing[codes[np.minimum(starts + 1, ends - 1)]]
+        for row in np.flatnonzero(blank):
+            blank[row] = not self._text[starts[row] : ends[row]].decode().strip(spacing)
+        return np.asarray(blank)
 
     def _split(self, first: int) -> tuple[list[str], int]:
         """The cells of the row that starts at a line, and how many lines it takes."""
         lines = (self._text[start:end].decode() for start, end in pairwise(self._starts[first:]))
-        if self._delimiter == WHITESPACE:
+        if self.delimiter == WHITESPACE:
             lines = (line.replace("\t", " ").strip(" \n") + "\n" for line in lines)
         else:  # Stray spaces after a closing quote would be an error to a strict reader.
             lines = (self._padded.sub(r"\1", line) if '" ' in line else line for line in lines)
-        reader = csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True, strict=True)
+        reader = csv.reader(lines, delimiter=self.delimiter, skipinitialspace=True, strict=True)
         try:
             return next(reader) or [""], reader.line_num
         except csv.Error as error:
@@ -68,6 +73,8 @@ class Lines:
 
     def parse(self, body: NDArray[Any], width: int, **settings: Any) -> pd.DataFrame:
         """Some rows, all of one width, as pandas reads them under `settings`."""
+        if self.rows.widths[body].max() > width:  # Separators at the ends of lines.
+            settings.setdefault("usecols", range(width))
         breaks = np.flatnonzero(np.diff(body) > 1)
         runs = zip(
             self._bounds[body[np.r_[0, breaks + 1]]],
@@ -88,7 +95,7 @@ class Lines:
         with warnings.catch_warnings(action="ignore"), parsing("a table"):
             frame = pd.read_csv(
                 source,
-                sep=r"\s+" if self._delimiter == WHITESPACE else self._delimiter,
+                sep=r"\s+" if self.delimiter == WHITESPACE else self.delimiter,
                 names=range(width),
                 header=None,
                 index_col=False,
@@ -130,9 +137,7 @@ def _measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray
 
 def _counter(flags: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
     """Gives how many flags are set before each of some places. It counts them 64 at a time."""
-    words = np.packbits(np.append(flags, np.zeros(-len(flags) % 64, bool)), bitorder="little")
-    words = words.view("<u8")
+    packed = np.packbits(flags, bitorder="little")
+    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
     through = np.bitwise_count(words).cumsum(dtype=int)
-    return lambda at: (
-        through[at // 64] - np.bitwise_count(words[at // 64] >> (at % 64).astype("u8"))
-    )
+    return lambda at: through[at >> 6] - np.bitwise_count(words[at >> 6] >> (at & 63).astype("u8"))
