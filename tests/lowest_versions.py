@@ -30,6 +30,8 @@ COMMANDS = [
     "fit sparse.mtx -o sparse.rbm --epochs 3 --model cardinality --hidden 6 --k 2",
     "topics sparse.rbm",
     "fit family.fasta -o family.rbm --epochs 3 --hidden 4",
+    "contacts family.rbm family.fasta --reweight -o contacts.csv",
+    "mutate family.rbm family.fasta -o effects.csv",
     "fit pictures -o pictures.rbm --epochs 1 --hidden 4 --model spike-slab",
     "demo -o demo",
 ]
@@ -38,8 +40,8 @@ COMMANDS = [
 def floors():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     wanted = list(project["dependencies"])
-    for extra, own in project["optional-dependencies"].items():
-        wanted += [] if extra in NOT_FOR_USERS else own
+    for extra, lines in project["optional-dependencies"].items():
+        wanted += [] if extra in NOT_FOR_USERS else lines
     if unbounded := [line for line in wanted if ">=" not in line]:
         sys.exit(f"These have no floor to test: {', '.join(unbounded)}")
     return [line.replace(">=", "==") for line in wanted if not line.startswith("torch")]
@@ -85,6 +87,7 @@ def exercise():
         exec(block, {})
     write_inputs()
     demo.DIGIT_EPOCHS, demo.PATCH_EPOCHS, demo.N_PATCHES, demo.ANNEALING_STEPS = 2, 1, 2000, 50
+    demo.TABLE_EPOCHS = 2
     failed = [line for line in COMMANDS if main(shlex.split(line))]
     sys.exit(f"Failed: {'; '.join(failed)}" if failed else 0)
 
