@@ -23,7 +23,7 @@ AXIS = np.arange(-45, 45, 0.2) + 0.1
 @functools.cache
 def pair_model(sphere):
     options = {"image_shape": (1, 2), "filter_size": 1, "n_global": 2, "learning_rate": 0.1}
-    model = MODELS["convolutional"](whitening=0.3, sphere=sphere, constraint="phi_l1", **options)
+    model = MODELS["convolutional"](whiten=0.3, sphere=sphere, constraint="phi_l1", **options)
     model.fit(PAIRS, sample_weight=WEIGHTS).log_partition(n_chains=500, n_steps=40)
     return model
 
@@ -57,7 +57,7 @@ def test_fills_follow_that_density(sphere):
 
 def test_whitening_shrinks_each_eigenvalue_as_stated():
     X = reals(500)
-    encoding = MODELS["convolutional"](whitening=0.3).fit(X)._fitted.encoding
+    encoding = MODELS["convolutional"](whiten=True).fit(X)._fitted.encoding
     before = np.linalg.eigvalsh(np.cov(X.T) / X.var(0, ddof=1).mean())
     after = np.linalg.eigvalsh(np.cov(encoding.encode(X, np.float64).T, ddof=0))
     np.testing.assert_allclose(
@@ -70,13 +70,13 @@ def test_whitening_shrinks_each_eigenvalue_as_stated():
 def test_images_keep_their_form_through_a_file_and_a_resumed_run(sphere, tmp_path):
     images = (reals() + 60).clip(0).astype(np.uint8).reshape(-1, 2, 2, 3)
     make = functools.partial(MODELS["convolutional"], image_shape=None, sphere=sphere)
-    model, run = make(whitening=0.3).fit(images), {"checkpoint": tmp_path / "run", "resume": True}
-    make(whitening=0.3, callback=lambda _: True).fit(images, **run)
-    assert saved_bytes(make(whitening=0.3).fit(images, **run), tmp_path) == saved_bytes(
+    model, run = make(whiten=0.3).fit(images), {"checkpoint": tmp_path / "run", "resume": True}
+    make(whiten=0.3, callback=lambda _: True).fit(images, **run)
+    assert saved_bytes(make(whiten=0.3).fit(images, **run), tmp_path) == saved_bytes(
         model, tmp_path
     )
     with pytest.raises(ValueError, match="differs in model"):
-        make(whitening=1.0).fit(images, **run)
+        make(whiten=1.0).fit(images, **run)
     loaded = load(tmp_path / "compared.rbm")
     samples = [each.sample(3, n_steps=2, random_state=0) for each in (model, loaded)]
     np.testing.assert_array_equal(*samples)
@@ -92,7 +92,7 @@ def test_images_keep_their_form_through_a_file_and_a_resumed_run(sphere, tmp_pat
 
 def test_patch_features_do_not_skip_the_estimators_whitening():
     images = np.random.default_rng(0).integers(256, size=(30, 6, 6), dtype=np.uint8)
-    inner = MODELS["convolutional"](image_shape=(3, 3), whitening=0.01, sphere=True)
+    inner = MODELS["convolutional"](image_shape=(3, 3), whiten=0.01, sphere=True)
     encoder = PatchFeatures(inner, patch_size=3, grid=1, random_state=0).fit(images)
     quick = encoder.transform(images)
     encoder.estimator_.__class__ = type(
@@ -107,10 +107,10 @@ def test_patch_features_do_not_skip_the_estimators_whitening():
     ("options", "X", "message"),
     [
         ({"sphere": True}, reals(), "needs whitening"),
-        ({"whitening": 0}, reals(), "whitening must be"),
-        ({"whitening": 0.3, "sphere": True, "radius": 3}, reals(), "no radius"),
-        ({"whitening": 0.3}, with_gaps(reals()), "none may be missing"),
-        ({"whitening": 0.3}, np.ones((5, 12)), "vary too little"),
+        ({"whiten": 0}, reals(), "whiten must be"),
+        ({"whiten": 0.3, "sphere": True, "radius": 3}, reals(), "no radius"),
+        ({"whiten": 0.3}, with_gaps(reals()), "none may be missing"),
+        ({"whiten": 0.3}, np.ones((5, 12)), "vary too little"),
     ],
 )
 def test_a_fit_that_cannot_be_is_refused(options, X, message):

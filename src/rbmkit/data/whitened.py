@@ -23,7 +23,7 @@ _LEAST_SPREAD = 0.01  # Images of exactly one contrast would have an unbounded l
 _LEAST_LENGTH = 1e-6
 _HAS_GAPS = (
     "Whitening mixes all of an image's pixels, so none may be missing. Only impute takes gaps: "
-    "fill them with it first, or fit with whitening=None."
+    "fill them with it first, or fit with whiten=False."
 )
 
 
@@ -72,7 +72,7 @@ class WhitenedEncoding(Encoding):
         variance = 1 - floor * np.square(matrix, dtype=np.float64).sum() / len(matrix)
         if variance < _LEAST_LENGTH:
             raise ValueError(
-                f"The images vary too little to whiten with whitening={floor}. Give images that "
+                f"The images vary too little for whiten={floor}. Give images that "
                 "differ, or a lower value."
             )
         contrast = None

@@ -29,6 +29,7 @@ from rbmkit.machine.machine import Machine
 
 # The eigenvalue bounds would need a decomposition of the unrolled weights at every update.
 _CONSTRAINTS = ("ball", "phi_scalar", "phi_diagonal", "phi_l1")
+_USUAL_FLOOR = 0.3
 _WHITENING_BYTES = 32  # For each pair of pixels: four float64 matrices exist together.
 
 
@@ -77,11 +78,11 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     filter_size : their side in pixels. They stand wherever they fit inside the image.
     n_global : the number of dense units beside the convolutional ones.
     image_shape : (height, width) or (height, width, channels), for flat rows.
-    whitening : if set, the model sees images after ZCA with this added to the eigenvalues, in
-        units of a pixel's variance. 0.3 suits photographs. ``components_`` then acts on whitened
-        images, but samples, fills and scores are still those of your pixels.
+    whiten : whether the model sees images after ZCA. A number is what is added to the eigenvalues,
+        in units of a pixel's variance; True is 0.3, for photographs. ``components_`` then acts on
+        whitened images, but samples, fills and scores are still those of your pixels.
     sphere : whether whitened images are scaled to one length, and the model lives on that sphere.
-        Their contrast is modelled apart. It needs ``whitening``, and takes the place of the ball.
+        Their contrast is modelled apart. It needs ``whiten``, and takes the place of the ball.
     constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
     radius, fit_mu, fit_phi, features : as for ``SpikeSlabRBM``.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05.
@@ -94,7 +95,7 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     filter_size: int = 9
     n_global: int = 1000
     image_shape: tuple[int, ...] | None = None
-    whitening: float | None = None
+    whiten: bool | float = False
     sphere: bool = False
 
     def _design(self, X: Any, sample_weight: Any) -> Design:
@@ -111,23 +112,31 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
             "filter_size": whole("filter_size", self.filter_size, 1, min(height, width)),
             "example_shape": list(X.shape[1:]),
         }
-        if flag("sphere", self.sphere) or self.whitening is not None:
-            encoding = self._whitened(encoding, table, sample_weight)
-            convolution["whitening"] = number("whitening", self.whitening)
+        if floor := self._eigenvalue_floor():
+            encoding = self._whitened(encoding, table, floor, sample_weight)
+            convolution["whitening"] = floor
         n_filters, n_global = whole("n_components", self.n_components), self.n_global
         layers = [{"name": "filters", "size": n_filters, "convolution": convolution} | slab]
         if whole("n_global", n_global, 0):
             layers.append({"name": "global", "size": int(n_global)} | slab)
         return Design(table, encoding, layers)
 
-    def _whitened(self, pixels: Encoding, table: Table, sample_weight: Any) -> WhitenedEncoding:
-        if self.whitening is None:
-            raise ValueError("sphere=True needs whitening, such as whitening=0.3.")
+    def _eigenvalue_floor(self) -> float | None:
+        is_switch = isinstance(self.whiten, bool | np.bool_)
+        if flag("sphere", self.sphere) and is_switch and not self.whiten:
+            raise ValueError("sphere=True needs whitening: give whiten=True too.")
+        if is_switch:
+            return _USUAL_FLOOR if self.whiten else None
+        return number("whiten", self.whiten)
+
+    def _whitened(
+        self, pixels: Encoding, table: Table, floor: float, sample_weight: Any
+    ) -> WhitenedEncoding:
         if self.sphere and not is_auto(self.radius):
             raise ValueError("sphere=True takes the place of the ball, so it can have no radius.")
         if self.sphere and pixels.width < 2:
             raise ValueError("sphere=True needs images of at least 2 pixels.")
-        floor, work = number("whitening", self.whitening), f"Whitening {pixels.width:,} pixels"
+        work = f"Whitening {pixels.width:,} pixels"
         memory.require(_WHITENING_BYTES * pixels.width**2, work, "Use smaller images.")
         return WhitenedEncoding.over(pixels, table, floor, sample_weight, on_sphere=self.sphere)
 
@@ -153,7 +162,7 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
         mean : whether fills are left as means, even where the pixels are whole numbers.
         n_draws : if given, each gap is drawn from its conditional distribution, in so many copies.
         n_steps : the sweeps that an estimate averages, or that come before a draw. With
-            ``whitening`` each is a Hamiltonian trajectory, which costs about twenty sweeps.
+            ``whiten`` each is a Hamiltonian trajectory, which costs about twenty sweeps.
         random_state : the seed.
 
         Returns
