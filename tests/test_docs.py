@@ -10,6 +10,7 @@ from scipy.io import savemat
 
 from experiments.guides import BLOCK, follow
 from rbmkit import RBM
+from tests.estimators.examples import birds
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -59,4 +60,5 @@ def test_examples_run(page, data, tmp_path):
     folder = tmp_path / "work"
     folder.mkdir()
     RBM(2, n_iter=0).fit(np.eye(3)).save(folder / "model.rbm")
+    birds(60).to_csv(folder / "table.csv", index=False)
     follow(page, data, folder, fit_flags=["--epochs", "2"])

@@ -12,7 +12,7 @@ from sklearn.base import clone
 
 import rbmkit
 from rbmkit.storage.model_file import FORMAT_VERSION
-from tests.estimators.examples import MODELS, birds, bits, reals, with_gaps
+from tests.estimators.examples import MODELS, TINY, birds, bits, reals, with_gaps
 from tests.test_saved_models import FIXTURES, inputs
 
 pytestmark = pytest.mark.filterwarnings("ignore::rbmkit.exceptions.RBMWarning")
@@ -30,6 +30,13 @@ RUNS = {
     "tied": (MODELS["spike-slab"](constraint="mixed", k=3), reals(40)),
     "convolutional": (MODELS["convolutional"](constraint="phi_l1"), reals(40)),
     "patches": (rbmkit.PatchFeatures(MODELS["spike-slab"](), patch_size=2, random_state=0), IMAGES),
+    # From format 2 on.
+    "table": (rbmkit.TableRBM(4, **TINY), with_gaps(birds(40))),
+    "trajectory": (MODELS["rbm"](algorithm="ptt", dtype="float64"), bits(40)),
+    "drelu": (MODELS["rbm"](hidden="drelu", l1_squared=0.1), bits(40)),
+    "deep": (rbmkit.DeepBoltzmannMachine((4, 3), **TINY), bits(40)),
+    "pooled": (MODELS["spike-slab"](n_slabs=2), reals(40)),
+    "sphere": (MODELS["convolutional"](whiten=0.3, sphere=True), reals(40)),
 }
 ATTRIBUTES = [
     *("components_", "intercept_visible_", "intercept_hidden_", "variance_", "log_potential_"),

@@ -23,6 +23,7 @@ def cases():
     network = {"n_iter": 3, "random_state": 0}
     found = [
         (rbm(algorithm="pt", n_temperatures=2), birds(40), None),
+        (rbmkit.TableRBM(4, **TINY), birds(40), None),
         (limited(softness=0.5, fit_potential=True), bits(40), None),
         (slab(constraint="mixed", k=3, features="both"), reals(40), None),
         (MODELS["convolutional"](), reals(40), None),
