@@ -1,12 +1,19 @@
 """Captured updates and runs of sweeps give the eager result. A trace stands in for the graph."""
 
+import itertools
+
 import numpy as np
 import pytest
 import torch
 
 import rbmkit
+from rbmkit import core
 from rbmkit.data import rows
+from rbmkit.estimators.defaults import Defaults
+from rbmkit.inference.clamped import Clamped
+from rbmkit.inference.mean_field import posterior_of
 from rbmkit.sampling import replica_exchange
+from rbmkit.training import ptt
 from rbmkit.training.trainer import Trainer
 from tests.kernels.tracing import eager_and_traced
 
@@ -21,12 +28,13 @@ GAPPY[:, :2] = np.sign(GAPPY[:, :2]).clip(0)
 def trained(model, X, sample_weight=None):
     """The whole state after epochs of two batch sizes, with a rate that falls."""
     fitted = model.set_params(n_iter=0, batch_size=6, n_chains=3, random_state=0).fit(X)._fitted
-    trainer = Trainer(
-        fitted.learner, fitted.progress, model._rows(X, fitted.machine, sample_weight)
-    )
+    learner = fitted.learner  # Tracing is slow, and two inner sweeps show as much as more.
+    learner.posterior = posterior_of(fitted.machine, fitted.moments, 2)
+    learner.gap_posterior = Clamped(learner.posterior, 2)
+    trainer = Trainer(learner, fitted.progress, model._rows(X, fitted.machine, sample_weight))
     while trainer.progress.epoch < 3:
         assert trainer.run_epoch(lambda: 1 - trainer.epochs_done / 3)
-    return {name: value for name, value in fitted.learner.state().items() if name != "radius"}
+    return {name: value for name, value in learner.state().items() if name != "radius"}
 
 
 UPDATES = {
@@ -37,13 +45,25 @@ UPDATES = {
         rbmkit.CardinalityRBM(3, k=1, algorithm="cd"), BITS[np.arange(24) % 23]
     ),
     "ball": lambda: trained(rbmkit.SpikeSlabRBM(3), REAL),
-    "tied phi": lambda: trained(rbmkit.SpikeSlabRBM(3, constraint="phi_l1"), REAL),
+    "tied phi, pooled slabs": lambda: trained(
+        rbmkit.SpikeSlabRBM(3, constraint="phi_l1", n_slabs=2), REAL
+    ),
+    "bins and gaps": lambda: trained(rbmkit.TableRBM(3, gibbs_steps=1), GAPPY),
+    "sphere": lambda: trained(
+        rbmkit.ConvSpikeSlabRBM(2, filter_size=1, n_global=1, whitening=0.3, sphere=True),
+        REAL.reshape(-1, 2, 2),
+    ),
+    "deep": lambda: trained(rbmkit.DeepBoltzmannMachine((3, 2)), BITS),
+    "ladder": lambda: trained(rbmkit.RBM(3, algorithm="ptt", gibbs_steps=1), BITS),
 }
 
 
 @pytest.mark.parametrize("work", UPDATES.values(), ids=UPDATES)
 def test_replayed_updates_equal_eager_ones(work, monkeypatch):
     monkeypatch.setattr(replica_exchange, "_SWEEPS_A_RETUNING", 7)
+    monkeypatch.setattr(ptt, "_LEAST_RESERVOIR", 30)
+    monkeypatch.setattr(ptt, "_MOST_UPDATES", 6)  # A rung is frozen between two replays.
+    monkeypatch.setattr(Defaults, "noise_decay", lambda self: 0.1 * self._is_on_ladder)
     eager, traced, tracer = eager_and_traced(work)
     torch.testing.assert_close(traced, eager, atol=0, rtol=0)
     assert tracer.n_replays >= 5
@@ -62,6 +82,22 @@ def test_a_constraint_that_needs_the_host_falls_back():
     )
     torch.testing.assert_close(traced, eager, atol=0, rtol=0)
     assert tracer.n_captures == 0
+
+
+def test_a_penalty_that_begins_late_is_not_frozen_out():
+    def work():
+        layers = {"visible": core.Bernoulli(4), "hidden": core.Bernoulli(3)}
+        weights, calls = torch.zeros(4, 3), itertools.count()
+        machine = core.Machine(layers, {"weights": core.Edge("visible", "hidden", weights)})
+
+        def penalty(twin):
+            return (next(calls) > 5) * twin.parameters()["weights"].sum()
+
+        core.train(machine, BITS, penalty=penalty, n_iter=8, batch_size=23, random_state=0)
+        return weights
+
+    eager, traced, _ = eager_and_traced(work)
+    assert torch.equal(traced, eager)
 
 
 RUNS = {

@@ -1,6 +1,9 @@
+import gc
 import itertools
 from types import SimpleNamespace
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 
@@ -32,8 +35,19 @@ def rebinds(state):
     state.x = state.x + 1
 
 
+def rebinds_after_freeing(state):
+    """The allocator may give the new tensor the address of the old."""
+    half, state.x = state.x / 2, None
+    state.x = half + 1
+
+
 FAULTS = {
     "a rebound tensor": rebinds,
+    "a tensor rebound after it is freed": rebinds_after_freeing,
+    "a rate in NumPy": lambda state: state.x.add_(np.float32(1 / next(state.count))),
+    "values from the host": lambda state: state.x.add_(state.x.new_tensor([1, 2])),
+    "indices from the host": lambda state: state.x.add_(state.x[[1, 0]]),
+    "an inverse": lambda state: state.x.add_(torch.linalg.inv(state.x.diag()).sum()),
     "a rate in Python": lambda state: state.x.add_(1 / next(state.count)),
     "a parity in Python": lambda state: state.x[next(state.count) % 2].mul_(2),
     "a value on the host": lambda state: state.x.add_(1 if state.x.sum() > 9 else 0.5),
@@ -76,6 +90,29 @@ def test_a_failed_capture_warns_and_loses_no_step(monkeypatch):
             lambda: replay.iterate(lambda x: (x + 1,), (torch.zeros(1),), 20)
         )
     assert traced[0].item() == eager[0].item() == 20
+
+
+@pytest.fixture
+def cuda():
+    with mock.patch.object(torch, "cuda") as cuda:
+        yield cuda
+
+
+def test_no_garbage_is_collected_during_a_capture(cuda):
+    seen = []
+    replay._CudaRecorder(torch.device("cuda", 0)).capture(lambda: seen.append(gc.isenabled()))
+    assert (seen, gc.isenabled()) == ([False], True)
+
+
+def test_a_failed_capture_is_ended_names_its_cause_and_gives_up_its_pool(cuda):
+    recorder, graph = replay._CudaRecorder(torch.device("cuda", 0)), cuda.CUDAGraph()
+    graph.capture_end.side_effect = [None, RuntimeError("a previous error"), None]
+    recorder.capture(mock.Mock())
+    with pytest.raises(RuntimeError, match="the cause"):
+        recorder.capture(mock.Mock(side_effect=RuntimeError("the cause")))
+    recorder.capture(mock.Mock())
+    pools = [call.kwargs["pool"] for call in graph.capture_begin.call_args_list]
+    assert (pools, graph.capture_end.call_count) == ([None, graph.pool(), None], 3)
 
 
 def test_a_run_keeps_its_gradient():

@@ -100,9 +100,9 @@ class Fitted:
     @property
     def precise(self) -> Machine:
         """The machine in float64, where rounding cannot make a result depend on its batch."""
-        derived, device = self.derived, self.machine.device
+        derived = self.derived
         if "precise" not in derived:
-            twin = self.machine.to(torch.float64, "cpu" if device.type == "mps" else device)
+            twin = self.machine.to(torch.float64)
             twin.load(twin.parameters())  # Ties are derived again, in the new precision.
             derived["precise"] = twin
         machine: Machine = derived["precise"]

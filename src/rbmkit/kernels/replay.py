@@ -6,13 +6,16 @@ host. Any other step goes on running eagerly, with the same result.
 """
 
 import contextlib
+import gc
 import itertools
 import os
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -24,10 +27,24 @@ State = tuple[Tensor, ...]
 # A shorter run would not repay its rehearsals and its capture.
 MIN_STEPS = 24
 _NEED_THE_HOST = frozenset({
-    "__array__", "__bool__", "__float__", "__index__", "__int__", "allclose", "argwhere",
-    "as_tensor", "bincount", "cpu", "equal", "item", "masked_select", "multinomial", "nonzero",
-    "numpy", "tensor", "tolist", "unique",
+    "__array__", "__bool__", "__contains__", "__float__", "__format__", "__index__", "__int__",
+    "__repr__", "allclose", "argwhere", "as_tensor", "asarray", "bincount", "cpu", "equal",
+    "inverse", "item", "masked_select", "multinomial", "new_tensor", "nonzero", "normal", "numpy",
+    "svd", "tensor", "tolist", "unique", "unique_consecutive",
 })  # fmt: skip
+
+
+def _needs_host(name: str, arguments: Any) -> bool:
+    """Whether a torch call reads values on the host, or sends it some. Either ends a capture."""
+    if name in ("__getitem__", "__setitem__"):
+        index = arguments[1] if isinstance(arguments[1], tuple) else (arguments[1],)
+        return any(
+            isinstance(x, list | range | np.ndarray)
+            or (isinstance(x, Tensor) and (x.dtype == torch.bool or not x.ndim))
+            for x in index
+        )
+    is_decomposition = name.startswith("linalg_") and name != "linalg_vector_norm"
+    return is_decomposition or name in _NEED_THE_HOST
 
 
 class _Rehearsal(TorchFunctionMode):
@@ -38,6 +55,7 @@ class _Rehearsal(TorchFunctionMode):
         self.device, self.needs_host = device, False
         self.calls: list[Any] = []
         self._made: set[int] = set()
+        self._outside: list[Tensor] = []  # Held, so that no other tensor can take an address.
 
     def __torch_function__(
         self, function: Any, _types: Any, arguments: Any = (), options: Any = None
@@ -47,19 +65,30 @@ class _Rehearsal(TorchFunctionMode):
         result = function(*arguments, **(options or {}))
         made = [x for x in tree_leaves(result) if isinstance(x, Tensor)]
         self._made.update(x.data_ptr() for x in made)
-        indices = tree_leaves(arguments[1]) if name in ("__getitem__", "__setitem__") else []
-        self.needs_host |= (
-            name in _NEED_THE_HOST
-            or name.startswith("linalg_eig")
-            or any(isinstance(x, Tensor) and x.device != self.device for x in (*given, *made))
-            or any(isinstance(x, Tensor) and (x.dtype == torch.bool or not x.ndim) for x in indices)
+        self.needs_host |= _needs_host(name, arguments) or any(
+            isinstance(x, Tensor) and x.device != self.device for x in (*given, *made)
         )
         return result
 
     def _frozen(self, value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return value.shape, None if value.data_ptr() in self._made else value.data_ptr()
-        return repr(value) if isinstance(value, int | float | str | slice) else None
+        if not isinstance(value, Tensor):
+            return repr(value) if isinstance(value, Number | str | slice) else None
+        if value.data_ptr() in self._made:
+            return value.shape, None
+        self._outside.append(value)
+        return value.shape, value.data_ptr()
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Destroying a graph during a capture ends it, and an old fit's graphs may lie in a cycle."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _CudaRecorder:
@@ -82,13 +111,17 @@ class _CudaRecorder:
 
     def capture(self, step: Step) -> Step:
         """A replay of the step, which has not run yet."""
-        graph, pool = torch.cuda.CUDAGraph(), self._latest.pool() if self._latest else None
-        with self.rehearsing():
-            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+        # A failed capture can leave its pool marked as in use, so the next then starts another.
+        graph, latest, self._latest = torch.cuda.CUDAGraph(), self._latest, None
+        with _collector_paused(), self.rehearsing():
+            graph.capture_begin(pool=latest and latest.pool(), capture_error_mode="thread_local")
             try:
                 step()
-            finally:
-                graph.capture_end()
+            except BaseException:
+                with contextlib.suppress(RuntimeError):  # It would hide the cause.
+                    graph.capture_end()
+                raise
+            graph.capture_end()
         self._latest = graph
         return graph.replay
 

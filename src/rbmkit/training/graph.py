@@ -48,13 +48,7 @@ class GraphShard(Shard):
     def _replaceable(self) -> list[object]:
         """What a graph holds on to, and the host may replace between two updates."""
         learner, state = self.learner, self.learner.sampler_state
-        held = (
-            learner.settings,
-            learner.optimizer,
-            learner.penalty,
-            learner.machine.radius,
-            self.rows.weights,
-        )
+        held = learner.settings, learner.optimizer, learner.machine.radius, self.rows.weights
         return [
             *held,
             *vars(learner.sampler).values(),
@@ -75,6 +69,9 @@ class GraphShard(Shard):
 
 
 def lone_shard(learner: Learner, rows: Rows) -> Shard:
-    """The shard of a process that trains alone, with graphs where its device has them."""
+    """The shard of a process that trains alone, with graphs where its device has them.
+
+    A user's penalty may follow a schedule of its own, which no rehearsal would see.
+    """
     has_graphs = replay.recorder_for(learner.machine.device) is not None
-    return (GraphShard if has_graphs else Shard)(learner, rows)
+    return (GraphShard if has_graphs and learner.penalty is None else Shard)(learner, rows)
