@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
@@ -15,8 +15,10 @@ from sklearn.base import clone
 
 import rbmkit
 from rbmkit import cardinality
+from rbmkit.estimators import defaults
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.kernels import replay
+from rbmkit.training import restarts, trainer
 
 _NOISE = np.random.default_rng(0).normal(size=(96, 6, 6, 1))
 _REAL = _NOISE[:, 0, :, 0] + _NOISE[:, 1, :1, 0]
@@ -31,19 +33,38 @@ def _with_gaps(X: Any) -> Any:
     return X.mask(gaps) if isinstance(X, pd.DataFrame) else np.where(gaps, np.nan, X)
 
 
-def _machines() -> dict[str, tuple[Any, Any]]:
+class _Case(NamedTuple):
+    """``refused`` holds words in the names of the methods that the model does not offer."""
+
+    model: BaseRBM
+    X: Any
+    is_captured: bool = True
+    refused: tuple[str, ...] = ()
+
+
+def _machines() -> dict[str, _Case]:
+    slabs = partial(rbmkit.SpikeSlabRBM, 6)
+    images = partial(rbmkit.ConvSpikeSlabRBM, 2, filter_size=3, n_global=2)
     return {
-        "RBM": (rbmkit.RBM(6), _BITS),
-        "RBM, mixed columns with gaps": (rbmkit.RBM(6), _with_gaps(_TABLE)),
-        "RBM, tempering": (rbmkit.RBM(6, algorithm="pt"), _BITS),
-        "RBM, dReLU units": (rbmkit.RBM(6, hidden="drelu"), _LETTERS),
-        "TableRBM": (rbmkit.TableRBM(6), _with_gaps(_TABLE)),
-        "CardinalityRBM": (rbmkit.CardinalityRBM(6, k=2), _BITS),
-        "SpikeSlabRBM": (rbmkit.SpikeSlabRBM(6), _REAL),
-        "SpikeSlabRBM, tied Φ": (rbmkit.SpikeSlabRBM(6, constraint="phi_l1"), _REAL),
-        "SpikeSlabRBM, bounded eigenvalues": (rbmkit.SpikeSlabRBM(6, constraint="lambda"), _REAL),
-        "ConvSpikeSlabRBM": (rbmkit.ConvSpikeSlabRBM(2, filter_size=3, n_global=2), _NOISE),
-        "DeepBoltzmannMachine": (rbmkit.DeepBoltzmannMachine((6, 4)), _BITS),
+        "RBM": _Case(rbmkit.RBM(6), _BITS),
+        "RBM, mixed columns with gaps": _Case(rbmkit.RBM(6), _with_gaps(_TABLE)),
+        "RBM, tempering": _Case(rbmkit.RBM(6, algorithm="pt"), _BITS),
+        "RBM, dReLU units": _Case(rbmkit.RBM(6, hidden="drelu"), _LETTERS),
+        "TableRBM": _Case(rbmkit.TableRBM(6), _with_gaps(_TABLE)),
+        "CardinalityRBM": _Case(rbmkit.CardinalityRBM(6, k=2), _BITS),
+        "CardinalityRBM, a learned potential": _Case(
+            rbmkit.CardinalityRBM(6, k=2, n_groups=2, fit_potential=True), _BITS
+        ),
+        "SpikeSlabRBM": _Case(slabs(), _REAL),
+        "SpikeSlabRBM, tied Φ, pooled slabs": _Case(slabs(constraint="phi_l1", n_slabs=2), _REAL),
+        "SpikeSlabRBM, bounded eigenvalues": _Case(
+            slabs(constraint="lambda"), _REAL, is_captured=False
+        ),
+        "ConvSpikeSlabRBM": _Case(images(), _NOISE),
+        "ConvSpikeSlabRBM, whitened on a sphere": _Case(
+            images(whitening=0.3, sphere=True), _NOISE, refused=("with gaps",)
+        ),
+        "DeepBoltzmannMachine": _Case(rbmkit.DeepBoltzmannMachine((6, 4)), _BITS),
     }
 
 
@@ -59,8 +80,8 @@ _DRAWN: dict[str, Callable[[Any, Any], Any]] = {
     "sample, tempered": lambda model, X: model.sample(4, method="tempering", n_steps=30),
     "gibbs": lambda model, X: model.gibbs(X, 30, random_state=0),
     "sample_hidden": lambda model, X: model.sample_hidden(X, random_state=0),
-    "impute": lambda model, X: model.impute(_with_gaps(X), n_steps=30),
-    "impute, drawn": lambda model, X: model.impute(_with_gaps(X), n_draws=1, n_steps=30)[0],
+    "impute": lambda model, X: model.impute(_with_gaps(X[:2]), n_steps=30),
+    "impute, drawn": lambda model, X: model.impute(_with_gaps(X[:1]), n_draws=1, n_steps=30)[0],
     "log_partition": lambda model, X: (
         model.log_partition(method="ais", n_chains=16, n_steps=50).value
     ),
@@ -88,12 +109,25 @@ def _assert_close(name: str, ours: Any, expected: Any) -> None:
     np.testing.assert_allclose(_numbers(ours), _numbers(expected), 5e-3, 5e-3, False, name)
 
 
-def _check_machine(model: BaseRBM, X: Any, device: str) -> None:
-    model.set_params(device=device, **_FIT).fit(X)
-    if model.machine_.like.is_cuda:
-        with mock.patch.dict(os.environ, RBMKIT_CUDA_GRAPHS="0"):
-            eager = clone(model).fit(X)
-        torch.testing.assert_close(model.machine_.parameters(), eager.machine_.parameters())
+def _fit(model: BaseRBM, X: Any, device: str, *, is_captured: bool = True) -> None:
+    """Where there are graphs, the fit must use them, and equal one that does not."""
+    model.set_params(device=device, **_FIT)
+    if (recorder := replay.recorder_for(torch.device(device))) is None:
+        model.fit(X)
+        return
+    with mock.patch.object(recorder, "capture", wraps=recorder.capture) as capture:
+        model.fit(X)
+    assert capture.called or not is_captured, "Every update stayed eager."
+    with mock.patch.dict(os.environ, RBMKIT_CUDA_GRAPHS="0"):
+        eager = clone(model).fit(X)
+    # A GPU adds the terms of some sums in any order. One wrong update is far above this.
+    found = model.machine_.parameters(), eager.machine_.parameters()
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def _check_machine(case: _Case, device: str) -> None:
+    model, X, is_captured, refused = case
+    _fit(model, X, device, is_captured=is_captured)
     assert model.transform_tensor(X).device == torch.device(device)
     reference, rows = _on_the_cpu(model), (X.dropna() if isinstance(X, pd.DataFrame) else X)[:12]
     for name, call in _EXACT.items():
@@ -101,7 +135,37 @@ def _check_machine(model: BaseRBM, X: Any, device: str) -> None:
     if "gaussian" not in model.visible_ and not model.machine_.is_deep:
         _assert_close("pseudo_likelihood", *(m.pseudo_likelihood(rows) for m in (model, reference)))
     for name, call in _DRAWN.items():
-        assert np.isfinite(_numbers(call(model, rows))).all(), name
+        if not any(words in name for words in refused):
+            assert np.isfinite(_numbers(call(model, rows))).all(), name
+
+
+def _check_ladder(device: str) -> None:
+    """A short run is made to find its chains frozen. It has weights enough for ``noise_decay``."""
+    model, X = rbmkit.RBM(200, gibbs_steps=1), np.tile(_BITS[:72], (3, 1))
+    with (
+        mock.patch.object(defaults, "_LEAST_LADDER_UPDATES", 1),
+        mock.patch.object(trainer, "_UPDATES_A_CHECK", 6),
+        mock.patch.object(restarts, "_IF_SMALL", ((6,), -2)),
+    ):
+        _fit(model, X, device)
+    assert "trajectory tempering" in model.adjustments_[0]
+    assert model._fitted.learner.settings.noise_decay
+    assert np.isfinite(model.sample(4, method="trajectory", n_steps=4)).all()
+    assert np.isfinite(model.log_partition(method="trajectory", n_chains=4, n_steps=4).value)
+    assert np.isfinite(model.partial_fit(X[:24]).components_).all()
+
+
+def _check_analyses(device: str) -> None:
+    sites = rbmkit.RBM(6, device=device, **_FIT).fit(_LETTERS, sample_weight=_REAL[:, 0] ** 2)
+    slabs = rbmkit.SpikeSlabRBM(6, device=device, **_FIT).fit(_REAL)
+    for model, name, given in [
+        (sites, "couplings", _LETTERS),
+        (sites, "contacts", _LETTERS),
+        (sites, "mutation_effects", _LETTERS[:1]),
+        (slabs, "visible_distribution", np.eye(6)[0]),
+    ]:
+        ours, expected = (getattr(m, name)(given) for m in (model, _on_the_cpu(model)))
+        _assert_close(name, *(np.vstack(r) if type(r) is tuple else r for r in (ours, expected)))
 
 
 def _check_table(device: str) -> None:
@@ -134,18 +198,11 @@ def _check_cardinality(device: str, dtype: torch.dtype, tolerance: float) -> Non
     )
 
 
-def _check_capture(device: str) -> None:
-    """The comparisons with eager fits would also pass if nothing were ever captured."""
-    recorder = replay.recorder_for(torch.device(device))
-    for model, X in (_machines()[name] for name in ("RBM", "CardinalityRBM", "SpikeSlabRBM")):
-        with mock.patch.object(recorder, "capture", wraps=recorder.capture) as capture:
-            model.set_params(device=device, **_FIT).fit(X)
-        assert capture.called, model
-
-
 def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
-    for title, (model, X) in _machines().items():
-        yield title, partial(_check_machine, model, X, device)
+    for title, case in _machines().items():
+        yield title, partial(_check_machine, case, device)
+    yield "RBM, a restart onto the ladder", partial(_check_ladder, device)
+    yield "Couplings, mutations and p(x | h)", partial(_check_analyses, device)
     yield "TableRBM, given values", partial(_check_table, device)
     layer, tuning = rbmkit.RBM(6, device=device, **_FIT), {"n_iter": 3, "random_state": 0}
     for model, X, y in [
@@ -168,5 +225,3 @@ def checks(device: str) -> Iterator[tuple[str, Callable[[], None]]]:
             f"Cardinality, wide rows, {dtype}",
             partial(_check_cardinality, device, dtype, tolerance),
         )
-    if torch.device(device).type == "cuda":
-        yield "Updates are captured", partial(_check_capture, device)

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_a
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
+from rbmkit.estimators import pixel_fills
 from rbmkit.kernels import replay
 
 NAME = "mock"
@@ -97,12 +98,20 @@ class _MockDevice(TorchDispatchMode):
 @contextlib.contextmanager
 def mock_device() -> Iterator[None]:
     """Within it, once in a process, ``device="mock"`` exists. It is slow, so long runs are cut."""
-    iterate, repeat = replay.iterate, replay.repeat
+    iterate, repeat, trajectories = replay.iterate, replay.repeat, pixel_fills.trajectories
     shortened = {
         "iterate": lambda step, state, n: iterate(
             step, state, min(n, 2) if type(n) is int else n[:2]
         ),
         "repeat": lambda step, n, device: repeat(step, min(n, 2), device),
     }
-    with _MockDevice(), mock.patch.multiple(replay, **shortened):
+    with (
+        _MockDevice(),
+        mock.patch.multiple(replay, **shortened),
+        mock.patch.object(
+            pixel_fills,
+            "trajectories",
+            lambda energy, x, _tuning, _kept, rng: trajectories(energy, x, 1, 1, rng),
+        ),
+    ):
         yield

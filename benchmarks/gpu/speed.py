@@ -12,6 +12,7 @@ from benchmarks.harness import Comparison, Timing, fastest, interleaved
 from rbmkit import RBM, SpikeSlabRBM
 from rbmkit.cardinality import marginals, sample
 from rbmkit.core import RandomStream
+from rbmkit.kernels import replay
 
 _SWEEPS = 500
 _PAPER_UPDATES, _PAPER_SECONDS, _GOAL_SECONDS = 100_000, 15 * 60, 20
@@ -39,12 +40,11 @@ def _cardinality(n_rows: int, n_units: int, k: int, device: str) -> Iterator[Com
         "marginals": partial(marginals, logits, k, validate=False),
         "sample": partial(sample, logits, k, validate=False),
     }
-    for name, call in calls.items() if logits.is_cuda else ():
-        call()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            call()
-        calls[name] = graph.replay
+    if recorder := replay.recorder_for(logits.device):
+        for name, call in calls.items():
+            with recorder.rehearsing():
+                call()
+            calls[name] = recorder.capture(call)
     times = interleaved(calls, 5)
     for name in ("marginals", "sample"):
         work = f"`{name}`, {n_rows:,} × {n_units:,}, k={k}"
