@@ -29,8 +29,9 @@ def main() -> int:
 def _run(arguments: argparse.Namespace) -> int:
     try:
         device = resolve(arguments.device)
-    except ValueError as error:
-        print(f"This check needs a GPU. {error}", file=sys.stderr)
+    except ValueError:
+        lack = f"This check needs a GPU, and rbmkit cannot use {arguments.device!r} here."
+        print(f"{lack} With none, try --device mock.", file=sys.stderr)
         return 2
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else "No GPU"
     print(f"{name}, torch {torch.__version__}")
