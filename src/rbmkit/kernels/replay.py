@@ -113,8 +113,9 @@ class _CudaRecorder:
         """A replay of the step, which has not run yet."""
         # A failed capture can leave its pool marked as in use, so the next then starts another.
         graph, latest, self._latest = torch.cuda.CUDAGraph(), self._latest, None
+        pool = latest.pool() if latest else None
         with _collector_paused(), self.rehearsing():
-            graph.capture_begin(pool=latest and latest.pool(), capture_error_mode="thread_local")
+            graph.capture_begin(pool=pool, capture_error_mode="thread_local")
             try:
                 step()
             except BaseException:
