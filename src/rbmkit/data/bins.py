@@ -150,7 +150,8 @@ class Bins:
         tail = self.reach[bins]
         slack = np.where(is_point, 0, self._step[bins] / 2) + 1e-6 * tail
         outside = np.log(self._beside[bins]) - 2 * np.log1p(distance.clip(0) / tail)
-        return np.where(distance > slack, outside, np.log(density * (1 - self._outside[bins])))
+        inside = np.log(density * (1 - self._outside[bins]))
+        return np.asarray(np.where(distance > slack, outside, inside))
 
     def titles(self) -> list[str]:
         return [

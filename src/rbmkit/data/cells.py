@@ -105,7 +105,7 @@ def without(chunk: Any, column: int) -> Array:
     is_exact = chunk.dtype.kind in "bf" or (
         chunk.dtype.kind in "iu" and abs(chunk).max() <= MAX_EXACT_INTEGER
     )
-    copy = chunk.astype(np.float64 if is_exact else object)
+    copy: Array = chunk.astype(np.float64 if is_exact else object)
     copy[:, column] = np.nan
     return copy
 

@@ -55,7 +55,8 @@ class Relations:
 
     def _x(self, t: Array) -> Array:
         straight = t * self.scale + self.centre
-        return np.where(self.bend > 0, np.sinh(straight.clip(-700, 700)) * self.bend, straight)
+        bent = np.sinh(straight.clip(-700, 700)) * self.bend
+        return np.asarray(np.where(self.bend > 0, bent, straight))
 
     def _terms(self, t: Array) -> Array:
         """NaN wherever a column that a term needs is missing."""

@@ -37,10 +37,9 @@ class Fused:
         self.machine, self.layout = machine, layout
         (edge,), (hidden,) = machine.edges.values(), machine.hidden.values()
         parts: list[Any] = [part for part, *_ in parts_of(machine.visible)]
-        self.weights, self.hidden_bias = (
-            unit_weights(machine.visible, edge.weights),
-            hidden.linear_bias,
-        )
+        assert hidden.linear_bias is not None
+        self.weights = unit_weights(machine.visible, edge.weights)
+        self.hidden_bias = hidden.linear_bias
         bias = torch.cat([part.bias for part in parts])
         precision = torch.cat(
             [p.precision() if isinstance(p, Gaussian) else torch.zeros_like(p.bias) for p in parts]

@@ -145,7 +145,7 @@ def _anneal(
             gain += softplus(h[i]) - softplus(before)
         for i in range(len(h)):
             h[i] = f32(uniform_at(counter + i) < sigmoid(h[i]))
-        total += gain + (higher - beta) * slope
+        total += gain + (higher - beta) * slope  # type: ignore[assignment]
         beta = higher
     return total
 

@@ -11,4 +11,5 @@ def statistics(x: Tensor, basis: Tensor, starts: Tensor, owner: Tensor) -> Tenso
 
 def logits(inputs: Tensor, basis: Tensor, starts: Tensor, owner: Tensor) -> Tensor:
     """The transpose of ``statistics``."""
-    return (inputs.unflatten(1, (-1, len(basis))).index_select(1, owner) * basis.T).sum(2)
+    by_column: Tensor = inputs.unflatten(1, (-1, len(basis)))
+    return (by_column.index_select(1, owner) * basis.T).sum(2)
