@@ -105,3 +105,16 @@ def test_pooled_moments_are_those_of_all_the_rows():
 def test_auto_tempers_a_small_model_whose_plain_chains_are_caught():
     with warnings.catch_warnings(action="error"):
         assert weight_error(two_modes().sample(1000, random_state=0)) < LIMIT
+
+
+def test_auto_spends_little_on_rows_that_it_must_warn_of(monkeypatch):
+    monkeypatch.setattr("rbmkit.sampling.draw._CHEAP_TO_TEMPER", 0)
+    model = two_modes()
+    machine, start = model.machine_, torch.as_tensor(STARTS["heavy"], dtype=model.machine_.dtype)
+    monkeypatch.setattr("rbmkit.sampling.draw._PILOT_WORK", 64 * 512 * machine.work_per_row)
+    given = machine, model._fitted.moments, start, 400
+    auto, gibbs = (
+        draw(*given, RandomStream(0), tempered=tempered, n_sweeps=None)
+        for tempered in (None, False)
+    )
+    assert (auto.has_mixed, auto.burn_in, gibbs.burn_in) == (False, 64 * 512 // 400, 256)

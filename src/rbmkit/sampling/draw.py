@@ -28,6 +28,7 @@ class Draw(NamedTuple):
     autocorrelation_time: float  # In sweeps.
     burn_in: int
     has_mixed: bool
+    n_checked: int  # The sweeps that ``has_mixed`` is about.
 
 
 class _Chains:
@@ -113,6 +114,9 @@ def draw(
                 betas, (time, total, has_mixed) = ladder, trial
         # Chains met within the pilot's first half, which may take longer than a few times.
         burn_in = max(math.ceil(5 * time), total // 2) if has_mixed else total // 2
+        if tempered is None and not has_mixed:  # Doubtful rows are worth no more than the pilot.
+            affordable = int(_PILOT_WORK / (n_samples * machine.work_per_row))
+            burn_in = min(burn_in, max(affordable, _FIRST_SWEEPS))
         spacing = min(math.ceil(2 * time), burn_in)
     else:  # The check has a stream of its own, so that it changes no sample.
         checking, most_sweeps = RandomStream(0, machine.device), min(16 * n_sweeps, _MOST_SWEEPS)
@@ -123,4 +127,4 @@ def draw(
     n_rounds = math.ceil(n_samples / most_chains)
     chains = _Chains(machine, moments, _cycled(start, math.ceil(n_samples / n_rounds)), betas)
     rounds = [chains.advance(spacing if index else burn_in, rng) for index in range(n_rounds)]
-    return Draw(torch.cat(rounds)[:n_samples], time, burn_in, has_mixed)
+    return Draw(torch.cat(rounds)[:n_samples], time, burn_in, has_mixed, n_sweeps or total)

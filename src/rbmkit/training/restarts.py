@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 from rbmkit.data.rows import Rows
+from rbmkit.machine.layers.categorical import Categorical
+from rbmkit.machine.layers.stack import parts_of
+from rbmkit.machine.machine import Machine
 from rbmkit.training import health, monitor
 from rbmkit.training.modes import DataModes
 from rbmkit.training.settings import Settings
 from rbmkit.training.update import Learner
 
-_SMALL_MODEL = 30_000  # Weights, below which a run on the ladder still takes only seconds.
+_SMALL_MODEL = 30_000  # Active weights, below which a run on the ladder is affordable.
 # The updates at which chains are probed, and the correlation over 100 sweeps that counts as frozen.
 # A large model is moved only if its chains do not cross at all, and before much would be lost.
 _IF_SMALL = (250, 500, 1000, 2000, 4000), 0.6
@@ -16,8 +19,15 @@ _IF_LARGE = (250, 500, 1000), 0.93
 _PROBED_ROWS = 500
 
 
+def _n_active_weights(machine: Machine) -> float:
+    """The weights that a row meets. Of a column of labels, only one unit is on."""
+    blocks = (part for part, *_ in parts_of(machine.visible) if type(part) is Categorical)
+    n_off = sum(size - 1 for block in blocks for size in block.sizes)
+    return machine.work_per_row * (1 - n_off / machine.visible.size)
+
+
 def _are_frozen(learner: Learner, rows: Rows, share_done: float) -> bool:
-    is_small = learner.machine.work_per_row <= _SMALL_MODEL
+    is_small = _n_active_weights(learner.machine) <= _SMALL_MODEL
     updates, most_correlation = _IF_SMALL if is_small else _IF_LARGE
     if learner.n_updates not in updates or share_done > 0.5:
         return False
