@@ -15,8 +15,9 @@ import rbmkit
 from rbmkit import RBM, CardinalityRBM, SpikeSlabRBM
 from rbmkit.exceptions import MixingWarning, TrainingWarning
 from rbmkit.kernels.random import RandomStream
+from rbmkit.likelihood.partition import trajectory_log_partition
 from rbmkit.sampling.population import Population
-from rbmkit.training import health
+from rbmkit.training import health, restarts
 from rbmkit.training.reservoir import Reservoir
 from rbmkit.training.whitening import Whitening
 from tests.estimators.examples import MODELS, birds, bits, saved_bytes, with_gaps
@@ -100,11 +101,69 @@ def test_the_ladder_serves_a_conditional():
     assert light_share(rows) == pytest.approx(share, abs=0.04)
 
 
-def test_a_hurried_climb_is_warned_of():
+def test_a_hurried_climb_and_a_far_edit_are_warned_of():
     model = pickle.loads(pickle.dumps(trained("bernoulli")))
     model.components_ = -4 * model.components_
-    with pytest.warns(MixingWarning, match="independent ones"):
+    with pytest.warns(MixingWarning) as caught:
         model.sample(2000, n_steps=1, random_state=0)
+    edited, hurried = (str(warning.message) for warning in caught)
+    assert "changed far" in edited
+    assert "independent ones" in hurried
+
+
+def test_a_descent_far_under_the_climb_is_a_disagreement():
+    fitted, rng = trained("bernoulli")._fitted, RandomStream(0)
+    trajectory, chains = fitted.trajectory, fitted.chains
+    ladder = trajectory.ladder(fitted.machine, fitted.moments, chains)
+    up = fitted.learner.tempering.reservoir.population
+    for excess, agree in ((1.2, True), (5, False)):
+        raised = up._replace(log_weights=up.log_weights + excess)
+        found = trajectory_log_partition(trajectory, ladder, raised, chains, rng)
+        assert (found.value, found.agree) == (raised.log_partition, agree)
+
+
+def without_unit_0(model):
+    model.components_ = model.components_ * np.array([[0], [1], [1]])
+
+
+@quiet
+def test_further_training_keeps_an_edit():
+    model = pickle.loads(pickle.dumps(trained("bernoulli"))).set_params(learning_rate=1e-5)
+    without_unit_0(model)
+    model.partial_fit(BITS).partial_fit(BITS).partial_fit(BITS)
+    assert abs(model.components_[0]).max() < 0.01
+
+    def edit(run):
+        if run.n_iter_ == 2:
+            run.intercept_visible_ = run.intercept_visible_ + 3
+
+    options = LADDER | {"n_iter": 8, "learning_rate": 1e-4, "callback": edit}
+    assert RBM(3, random_state=0, **options).fit(BITS).intercept_visible_.min() > 1
+
+
+def test_chunks_of_other_rows_are_learned():
+    model, other = pickle.loads(pickle.dumps(trained("bernoulli"))), BITS.copy()
+    other[:, ::2] = 1 - other[:, ::2]
+    before = model.score(other)
+    for _ in range(10):
+        model.partial_fit(other)
+    assert model.score(other) > before + 2
+    assert model.adjustments_ == trained("bernoulli").adjustments_
+
+
+@quiet
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.DataWarning")
+def test_a_hotter_model_of_real_units_climbs_a_hotter_ladder():
+    model = RBM(2, hidden="gaussian", random_state=0, **LADDER | {"n_iter": 40}).fit(CLOUDS)
+    with warnings.catch_warnings(action="error", category=MixingWarning):
+        cold, hot = (model.sample(2000, beta=beta, random_state=0) for beta in (1, 0.5))
+    assert hot.var(0) == pytest.approx(2 * cold.var(0), rel=0.2)
+
+
+def test_a_column_of_labels_counts_as_one_unit_in_the_choice_of_the_ladder():
+    X = np.random.default_rng(0).integers(5, size=(50, 6))
+    model = RBM(4, visible="categorical", n_iter=0).fit(X)
+    assert restarts._n_active_weights(model.machine_) == pytest.approx(6 * 4)
 
 
 def test_the_ladder_is_thinned_and_saved_with_its_reservoir(tmp_path):

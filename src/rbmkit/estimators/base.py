@@ -343,7 +343,15 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
             machine, n_samples = held.machine(machine), held.n_draws(n_samples)
         rows, rng = None if start is None else self._rows(start, machine), self._rng(random_state)
         v, doubts = samples.sample(
-            fitted, machine, n_samples, rng, method=method, n_steps=n_steps, start=rows, mean=mean
+            fitted,
+            machine,
+            n_samples,
+            rng,
+            method=method,
+            n_steps=n_steps,
+            start=rows,
+            mean=mean,
+            beta=beta,
         )
         self._warn(doubts, MixingWarning)
         return self._shaped(

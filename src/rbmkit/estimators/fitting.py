@@ -207,5 +207,5 @@ def take_in(model: "BaseRBM", fitted: Fitted, rows: Rows) -> None:
 
 def train_on_chunk(fitted: Fitted, rows: Rows) -> None:
     """One pass at a constant rate."""
-    is_sound = Trainer(fitted.learner, fitted.progress, rows).run_epoch(lambda: 1.0)
+    is_sound = Trainer(fitted.learner, fitted.progress, rows).run_chunk()
     fitted.faults = [] if is_sound else [health.divergence(fitted.learner)]

@@ -1,6 +1,7 @@
 """Samples of a fitted model, and Gibbs steps from given rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from rbmkit.estimators.arguments import choice, is_auto, number, whole
 from rbmkit.estimators.fitted import Fitted
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine import variants
+from rbmkit.machine.layers.real import RealUnits
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import hidden_activities
 from rbmkit.machine.tensors import side_by_side
@@ -22,6 +24,10 @@ from rbmkit.sampling.temperatures import TemperedMachine
 from rbmkit.training.monitor import spread_indices
 
 _MOST_STARTS = 2000
+_OFF_THE_LADDER = (
+    "The parameters have been changed far from those that training left, so its ladder may miss "
+    'a mode. Compare the samples with those of method="tempering" (--method).'
+)
 
 
 def _hidden_values(hidden: Any, n_hidden: int) -> Tensor:
@@ -58,6 +64,7 @@ def sample(
     n_steps: Any,
     start: Rows | None,
     mean: bool,
+    beta: float,
 ) -> tuple[Tensor, list[str]]:
     """Visible rows of ``machine``, and what is doubtful about them."""
     n_samples = whole("n_samples", n_samples)
@@ -69,7 +76,7 @@ def sample(
             'method="trajectory" takes no start: its rows begin at the ladder\'s foot.'
         )
     if method == "trajectory" or (method == "auto" and fitted.trajectory and start is None):
-        x, doubts = _climbed(fitted, machine, n_samples, rng, n_sweeps, method)
+        x, doubts = _climbed(fitted, machine, n_samples, rng, n_sweeps, method, beta)
     else:
         x, doubts = _from_chains(fitted, machine, n_samples, rng, n_sweeps, method, start)
     if not mean:
@@ -85,10 +92,17 @@ def _climbed(
     rng: RandomStream,
     n_sweeps: int | None,
     method: str,
+    beta: float,
 ) -> tuple[Tensor, list[str]]:
     if fitted.trajectory is None:
         raise ValueError(trajectory.NO_TRAJECTORY)
     ladder, chains = fitted.trajectory, fitted.learner.chains
+    doubts = [] if ladder.leads_to(fitted.machine, chains) else [_OFF_THE_LADDER]
+    if beta != 1 and any(isinstance(layer, RealUnits) for layer in machine.hidden.values()):
+        # Their variance is no parameter, so every rung takes the machine's, and must match it.
+        models = (trajectory.thawed(fitted.machine, rung) for rung in ladder.rungs)
+        rungs = [variants.at_temperature(model, beta).parameters() for model in models]
+        ladder = replace(ladder, rungs=rungs)
     # Training's own climb was slower than a call can afford, so its rows weigh the modes better.
     may_reuse = method == "auto" and n_sweeps is None and machine is fitted.machine
     tempering = fitted.learner.tempering
@@ -101,7 +115,7 @@ def _climbed(
         f"about {found.n_effective:.0f} independent ones. The samples may weigh the model's modes "
         "wrongly. Try a larger n_steps (--steps)."
     )
-    return found.rows, [doubt] * (found.n_effective < found.n_needed)
+    return found.rows, doubts + [doubt] * (found.n_effective < found.n_needed)
 
 
 def _from_chains(
@@ -131,7 +145,7 @@ def _from_chains(
     elif method == "tempering":
         remedy = 'a large n_steps (--steps), or fit with algorithm="ptt"'
     return found.rows, [
-        f"The chains have not mixed in {n_sweeps or 2 * found.burn_in} sweeps: those from the data "
+        f"The chains have not mixed in {found.n_checked} sweeps: those from the data "
         "and from noise have not met, or move too slowly (autocorrelation time "
         f"{found.autocorrelation_time:.0f} sweeps or more). The samples may weigh the "
         f"model's modes wrongly. Try {remedy}."

@@ -27,7 +27,7 @@ def site_labels(fitted: Fitted) -> list[list[Any]]:
 def _standardised_couplings(fitted: Fitted, rows: Rows) -> tuple[Array, Array]:
     """J between the machine's units in column order, and each unit's column."""
     analysis.check_size(fitted.machine)
-    weights = np.ones(len(rows)) if rows.weights is None else np.asarray(rows.weights, float)
+    weights = np.ones(len(rows)) if rows.weights is None else as_array(rows.weights).astype(float)
     places, rng = np.arange(len(rows)), fitted.rng(0)
     most = max(min(_MOST_ROWS, int(_MOST_CELLS / fitted.encoding.width)), _FEWEST_ROWS)
     if len(rows) > most:  # Rows at equal steps of weight stand for all.

@@ -22,7 +22,7 @@ _HOPELESS_ENUMERATION = 1e14
 _FIRST_STEPS, _MOST_STEPS = 250, 16_000
 _DEFAULT_WORK = 7e11  # Multiply-adds of upward passes in one direction.
 _WANTED_STDERR = 0.05
-_TOLERATED_GAP = 0.5
+_TOLERATED_GAP, _TOLERATED_SHORTFALL = 0.5, 2.0
 _CLIMBERS_A_CHAIN = 20  # A climb is short, and needs many rows to weigh the modes.
 _MOST_UNROLLED = 2**24  # Cells. The test of properness needs dense weights.
 
@@ -122,7 +122,7 @@ def trajectory_log_partition(
 ) -> LogPartition:
     """log Z by the rows ``up`` that have climbed, checked by a descent from the training chains.
 
-    The descent has fewer rows. It counts only if it finds mass that the climb has missed.
+    The descent has fewer rows, so it may fall a little short of a climb that is right.
     """
     machine = ladder.machine
     start = chains[torch.arange(max(len(up.rows) // 5, 2), device=chains.device) % len(chains)]
@@ -134,7 +134,7 @@ def trajectory_log_partition(
         annealing.Estimate(reverse, down.stderr),
     )
     found = replace(_combine(*estimates, _is_proper(machine)), method="trajectory")
-    if found.agree or reverse < up.log_partition:
+    if found.agree or 0 < up.log_partition - reverse < _TOLERATED_SHORTFALL:
         found = replace(found, value=up.log_partition, agree=True)
     return found
 

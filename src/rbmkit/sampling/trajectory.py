@@ -155,6 +155,10 @@ class Trajectory:
             length = distance(machine, thawed(machine, rungs[-1]), rows, data)
         return replace(self, rungs=[*rungs, frozen(machine)], lengths=[*lengths, length])
 
+    def leads_to(self, machine: Machine, rows: Tensor) -> bool:
+        """Whether a machine is as near to the last rung as the rungs are to each other."""
+        return distance(machine, thawed(machine, self.rungs[-1]), rows) < _LONGEST_LINK
+
     def ladder(
         self, machine: Machine, moments: Moments, rows: Tensor, n_sweeps: int | None = None
     ) -> FrozenModels:

@@ -1,7 +1,8 @@
 """Parallel trajectory tempering: when to trade with the reservoir, to freeze, and to slow down."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from rbmkit.data.cells import Array
 from rbmkit.machine.tensors import Parameters
 from rbmkit.sampling.clusters import Clusters
-from rbmkit.sampling.trajectory import distance
+from rbmkit.sampling.trajectory import distance, frozen
 from rbmkit.training import monitor
 from rbmkit.training.process_group import ProcessGroup
 from rbmkit.training.reservoir import Reservoir, Tempering
@@ -48,7 +49,7 @@ class TrajectoryTraining:
         settings = self.learner.settings
         n_planned = settings.n_iter * math.ceil(len(shard.rows) / settings.batch_size)
         self._n_warming = max(1, min(_WARMING_UPDATES, n_planned // 8))
-        self._last = machine.to()
+        self._last, self._may_go_back = machine.to(), True
         self._loaded: Parameters | None = None
         self._indices: dict[int, Tensor] = {}
 
@@ -140,13 +141,28 @@ class TrajectoryTraining:
             is_far = self.group.any(self._distance() > _LONGEST_LINK)
         is_renewal = sum(share_done >= share for share in _RENEWALS) > state.n_renewals
         is_held_back = state.rate_share < 1 and age >= _EASY_UPDATES
-        if is_far and age < _FEWEST_UPDATES and state.rate_share > _LEAST_RATE_SHARE:
+        is_hasty = is_far and age < _FEWEST_UPDATES and state.rate_share > _LEAST_RATE_SHARE
+        if is_hasty and self._may_go_back:
             self._go_back()
             self._change_rate(1 / 2, "the chains fell behind, so it went back to the last rung")
         elif is_far or is_renewal or is_held_back or age >= _MOST_UPDATES:
             if is_held_back:
                 self._change_rate(2, "the chains keep up again")
             self._freeze(renew=is_renewal)
+
+    def begin_chunk(self) -> None:
+        """New rows rightly move the model fast, and the user may have edited it since the last."""
+        self._may_go_back = False
+        if self.state.reservoir is not None and not self._distance() <= _LONGEST_LINK:
+            self._freeze(is_kept=True)
+
+    @contextmanager
+    def keeping_edits(self) -> Iterator[None]:
+        """Freeze parameters that are changed in this context, so that going back keeps them."""
+        before, live = frozen(self.learner.machine), self.learner.machine.parameters()
+        yield
+        if self.group.any(not all(saved.equal(live[name]) for name, saved in before.items())):
+            self._freeze(is_kept=True)
 
     def _change_rate(self, factor: float, reason: str) -> None:
         self._set(rate_share=self.state.rate_share * factor)
@@ -159,9 +175,11 @@ class TrajectoryTraining:
             momentum.zero_()
         self._begin_link()
 
-    def _freeze(self, *, renew: bool = False) -> None:
+    def _freeze(self, *, renew: bool = False, is_kept: bool = False) -> None:
         learner, length = self.learner, self._distance()
-        if self.group.any(not length < _HOPELESS_LINK):
+        if is_kept:
+            length = min(_HOPELESS_LINK, length)
+        elif self.group.any(not length < _HOPELESS_LINK):
             self._go_back()
             self._change_rate(1 / 2, "the model ran wild, so it went back to the last rung")
             return

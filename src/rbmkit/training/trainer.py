@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -141,7 +142,9 @@ class Trainer:
                 if self.validation is not None:
                     self._validate(self.validation)
                 self._notify()
-                if self.group.any(should_stop()):
+                with self._ptt.keeping_edits() if self._ptt else nullcontext():
+                    is_stopped = should_stop()
+                if self.group.any(is_stopped):
                     break
         except LostRankError:
             self._go_back()  # The lost rank took its chains with it.
@@ -152,6 +155,12 @@ class Trainer:
                 progress.best = None
         if self._ptt and self.is_done and (log_z := self._ptt.finish()) is not None:
             progress.history[-1]["log_partition"] = log_z
+
+    def run_chunk(self) -> bool:
+        """Pass over the rows once at a constant rate. False means that it diverged."""
+        if self._ptt:
+            self._ptt.begin_chunk()
+        return self.run_epoch(lambda: 1.0)
 
     def run_epoch(self, factor: Callable[[], float]) -> bool:
         """Pass over the rows once. False means that it diverged and went back, or started again."""
