@@ -20,12 +20,12 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 from experiments.common import FIGURES, WORK, Results, parser
-from rbmkit import RBM, core
+from rbmkit import RBM, core, load
 from rbmkit.datasets import load_genomes
 from rbmkit.datasets.splits import Splits
 
 FOLDER = WORK / "genomes"
-_N_SAMPLES, _HELD_PEOPLE = 4000, 250
+_N_SAMPLES, _HELD_PEOPLE, _CLIMBING_SWEEPS = 4000, 250, 400
 _SCREENING_SECONDS, _ANNEALING_STEPS = 10, 1000
 _PEER = {"num_hiddens": 100, "batch_size": 100, "gibbs_steps": 5, "L2": 0.005}
 _PEER_GRID = [
@@ -77,6 +77,15 @@ def _defaults(splits: Splits, seed: int) -> dict[str, Any]:
         "adjustments": model.adjustments_,
         "warnings": [str(warning.message) for warning in caught],
     }
+
+
+def _climbed(splits: Splits, seed: int) -> dict[str, Any]:
+    """The shares by a fresh climb, which owes nothing to the reservoir that training fitted."""
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        model = load(FOLDER / f"model-{seed}.rbm")
+        samples = model.sample(1000, method="trajectory", n_steps=_CLIMBING_SWEEPS)
+    shares = cluster_shares(splits.train)(samples)
+    return {"shares": shares, "warnings": [str(warning.message) for warning in caught]}
 
 
 def _likeness(rows: np.ndarray, splits: Splits) -> dict[str, Any]:
@@ -169,6 +178,7 @@ def main() -> None:
         results.once(f"defaults:seed={seed}", functools.partial(_defaults, splits, seed))
     if 0 in arguments.seeds:
         _compare(splits, results)
+        results.once("climbed:seed=0", functools.partial(_climbed, splits, 0))
     if arguments.rbms is not None:
         _tune_peer(splits, results, arguments.rbms)
 

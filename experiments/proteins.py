@@ -8,7 +8,7 @@ import time
 import warnings
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,9 +22,14 @@ from rbmkit.analysis.mutations import GAP
 from rbmkit.plot import contact_map, weight_logos
 
 ALPHABET = "-ACDEFGHIKLMNPQRSTVWY"
-_N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 350, 0.5, 0.9
+_N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 350, 0.5, 0.8
 _DCA_CHAINS, _DCA_SWEEPS, _DCA_RATE, _DCA_UPDATES = 500, 5, 0.05, 300
 _DECAYS = {"WW": [0.0013, 0.0027, 0.0055], "Kunitz": [0.0019, 0.004]}
+
+
+class Run(NamedTuple):
+    seed: int
+    algorithm: str = "auto"
 
 
 @cache
@@ -91,7 +96,9 @@ def likeness(
 def cysteines(model: RBM, alignment: pd.DataFrame, weights: np.ndarray) -> dict[str, float]:
     """Every loss of a conserved cysteine, in ten natural sequences that have them all."""
     is_cysteine = alignment == "C"
-    conserved = alignment.columns[np.average(is_cysteine, 0, weights) > _CONSERVED]
+    conserved = alignment.columns[
+        weights @ is_cysteine > _CONSERVED * (weights @ (alignment != GAP))
+    ]
     wild = alignment[is_cysteine[conserved].all(axis=1)].dropna().sample(10, random_state=0)
     losses = (
         pd.concat(
@@ -113,31 +120,38 @@ def _rounded(found: dict[str, Any]) -> dict[str, float]:
     return {name: round(float(value), 4) for name, value in found.items()}
 
 
-def _fitted(alignment: pd.DataFrame, weights: np.ndarray, seed: int) -> RBM:
-    path = WORK / f"kunitz-{seed}.rbm"
+def _fitted(alignment: pd.DataFrame, weights: np.ndarray, run: Run) -> RBM:
+    path = WORK / f"kunitz-{run.algorithm}-{run.seed}.rbm"
     if not path.exists():
         WORK.mkdir(exist_ok=True)
-        RBM(random_state=seed).fit(alignment, sample_weight=weights).save(path)
+        RBM(algorithm=run.algorithm, random_state=run.seed).fit(
+            alignment, sample_weight=weights
+        ).save(path)
     return load(path)
 
 
-def structure(data: Path, seed: int) -> dict[str, Any]:
+def structure(data: Path, run: Run) -> dict[str, Any]:
     alignment, weights = family(data, "Kunitz")
     start = time.process_time()
-    model = _fitted(alignment, weights, seed)
+    model = _fitted(alignment, weights, run)
     fit = {"fit_seconds": time.process_time() - start, "weight_decay": model.weight_decay_}
     scores = model.contacts(alignment, sample_weight=weights)
-    return _rounded(precisions(scores, data) | cysteines(model, alignment, weights) | fit) | {
+    return _rounded(precisions(scores, data) | fit) | {
         "adjustments": model.adjustments_,
         "warnings": model._fitted.faults,
     }
 
 
-def sampled(data: Path, seed: int) -> dict[str, Any]:
+def mutated(data: Path, run: Run) -> dict[str, float]:
     alignment, weights = family(data, "Kunitz")
-    model, start = _fitted(alignment, weights, seed), time.process_time()
+    return _rounded(cysteines(_fitted(alignment, weights, run), alignment, weights))
+
+
+def sampled(data: Path, run: Run, n_steps: int | str) -> dict[str, Any]:
+    alignment, weights = family(data, "Kunitz")
+    model, start = _fitted(alignment, weights, run), time.process_time()
     with warnings.catch_warnings(record=True, action="always") as caught:
-        samples = model.sample(_N_SAMPLES)
+        samples = model.sample(_N_SAMPLES, n_steps=n_steps)
     found = {"sample_seconds": time.process_time() - start} | likeness(samples, alignment, weights)
     return _rounded(found) | {"warnings": [str(warning.message) for warning in caught]}
 
@@ -191,7 +205,7 @@ def figure(data: Path) -> None:
         model.fit(alignment, sample_weight=weights).save(path)
     weight_logos(load(path), n=6).savefig(FIGURES / "proteins.png", dpi=80)
     alignment, weights = family(data, "Kunitz")
-    drawn = contact_map(_fitted(alignment, weights, 0), alignment, sample_weight=weights)
+    drawn = contact_map(_fitted(alignment, weights, Run(0)), alignment, sample_weight=weights)
     drawn.savefig(FIGURES / "contacts.png", dpi=80)
 
 
@@ -199,9 +213,12 @@ def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     arguments.add_argument("--adabmdca", action="store_true", help="run that package instead")
+    arguments.add_argument("--steps", type=int, help="sweeps for the samples")
+    arguments.add_argument("--algorithm", default="auto")
     arguments.add_argument("--decay", action="store_true")
     arguments.add_argument("--figure", action="store_true")
     given, results = arguments.parse_args(), Results("proteins")
+    given.steps = given.steps or "auto"
     if given.figure:
         figure(given.data)
     elif given.adabmdca:
@@ -214,8 +231,11 @@ def main() -> None:
         for name in ("mean-field DCA", "redrawn data", "independent sites"):
             results.once(f"Kunitz {name}", partial(references, given.data, name))
         for seed in given.seeds:
-            results.once(f"Kunitz RBM seed {seed}", partial(structure, given.data, seed))
-            results.once(f"Kunitz samples seed {seed}", partial(sampled, given.data, seed))
+            run, name = Run(seed, given.algorithm), f"{given.algorithm} seed {seed}"
+            results.once(f"Kunitz RBM {name}", partial(structure, given.data, run))
+            results.once(f"Kunitz cysteines {name}", partial(mutated, given.data, run))
+            draw = partial(sampled, given.data, run, given.steps)
+            results.once(f"Kunitz samples {name} steps {given.steps}", draw)
 
 
 if __name__ == "__main__":
