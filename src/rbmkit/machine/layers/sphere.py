@@ -23,6 +23,11 @@ class Sphere(Gaussian):
     serves as the base for annealing, and chains take exact Markov steps instead of draws.
     """
 
+    def __init__(self, size: int, *, fit_bias: bool = False) -> None:
+        if fit_bias:
+            raise ValueError("Units on a sphere have no bias.")
+        super().__init__(size, fit_bias=False)
+
     def _flat_precision(self, inputs: Channels) -> Tensor:
         """The one precision of each row, given inputs that leave the law uniform."""
         precision = self.precision(inputs).expand_as(inputs[LINEAR])
