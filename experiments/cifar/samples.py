@@ -1,62 +1,123 @@
-"""Figure 2: samples of the convolutional model, their nearest training images, and statistics."""
+"""Figure 2: the convolutional model's samples and their statistics, inpainting and denoising."""
 
+import functools
 from typing import Any
 
 import numpy as np
+from PIL import Image
 from scipy import stats
 from sklearn.metrics import pairwise_distances_argmin
 
 from experiments.cifar.pipeline import cached_cifar
+from experiments.cifar.restoration import Gaussian, denoised
 from experiments.common import FIGURES, WORK, Results, parser
-from rbmkit import ConvSpikeSlabRBM, plot
-from rbmkit.data.patches import as_pictures, normalise_contrast
+from rbmkit import ConvSpikeSlabRBM
+from rbmkit.data.patches import normalise_contrast
 
+SIZES = {
+    "small": {"n_components": 32, "filter_size": 7, "n_global": 100, "n_iter": 6},
+    "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "n_iter": 32},
+}
 _SHAPE = (32, 32, 3)
-_N_SAMPLES, _N_SHOWN, _SWEEPS = 100, 32, 200
+_N_TRAINING, _N_SAMPLES, _N_SHOWN, _SWEEPS = 40_000, 100, 16, 1000
+_HOLE, _NOISE, _TRAJECTORIES = np.s_[:, 12:20, 12:20], 0.4, 40
 
 
 def image_statistics(rows: np.ndarray) -> dict[str, Any]:
-    """Power at whole radial frequencies, and the excess kurtosis of neighbouring differences."""
+    """Power at whole radial frequencies; the median image's kurtosis of neighbours' differences."""
     images = rows.reshape(-1, *_SHAPE)
     power = (np.abs(np.fft.fft2(images, axes=(1, 2), norm="ortho")) ** 2).mean((0, 3))
     frequencies = np.fft.fftfreq(_SHAPE[0], 1 / _SHAPE[0])
     ring = np.hypot(*np.meshgrid(frequencies, frequencies)).round()
-    differences = np.concatenate([np.diff(images, axis=axis).ravel() for axis in (1, 2)])
+    differences = np.hstack([np.diff(images, axis=axis).reshape(len(rows), -1) for axis in (1, 2)])
     return {
         "power": {
             cycles: round(float(power[ring == cycles].mean()), 4) for cycles in (1, 2, 4, 8, 16)
         },
-        "kurtosis": round(float(stats.kurtosis(differences)), 2),
+        "median_kurtosis": round(float(np.median(stats.kurtosis(differences, axis=1))), 2),
     }
 
 
-def _gaussian_like(rows: np.ndarray, n_samples: int) -> np.ndarray:
-    """Random sums of centred rows have exactly the rows' covariance."""
-    mixing = np.random.default_rng(0).standard_normal((n_samples, len(rows)), np.float32)
-    return rows.mean(0) + mixing @ (rows - rows.mean(0)) / np.sqrt(len(rows))
+def _save_sheet(name: str, strips: list[np.ndarray]) -> None:
+    """A row of pictures for each strip, on one scale: black and white are at ∓2.5 deviations."""
+    pictures = np.stack(strips).reshape(len(strips), -1, *_SHAPE)
+    levels = np.nan_to_num(pictures / 5 + 0.5).clip(0, 1)
+    framed = np.pad(levels, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
+    sheet = np.uint8(255 * np.vstack([np.hstack(strip) for strip in framed]))
+    Image.fromarray(sheet.repeat(2, 0).repeat(2, 1)).save(FIGURES / name, optimize=True)
+
+
+def _samples(model: ConvSpikeSlabRBM, gaussian: Gaussian, train: np.ndarray) -> dict[str, Any]:
+    noise = np.random.default_rng(0).normal(size=(_N_SAMPLES, train.shape[1]))
+    chains = model.sample(_N_SAMPLES, start=noise, n_steps=_SWEEPS - 10, random_state=0)
+    # One seed gives the same chains, so that each mean belongs to its draw.
+    draws, means = (
+        model.sample(_N_SAMPLES, start=chains, n_steps=10, mean=mean, random_state=1)
+        for mean in (False, True)
+    )
+    nearest = train[pairwise_distances_argmin(np.float32(draws[: 2 * _N_SHOWN]), train)]
+    rivals, halves = gaussian.sample(500), (np.s_[:_N_SHOWN], np.s_[_N_SHOWN : 2 * _N_SHOWN])
+    strips = [rows[half] for half in halves for rows in (draws, means, nearest)]
+    _save_sheet("convolutional-samples.png", [*strips, rivals[:_N_SHOWN]])
+    sources = {"data": train[:2000], "draws": draws, "means": means, "gaussian": rivals}
+    return {source: image_statistics(rows) for source, rows in sources.items()}
+
+
+def _restorations(model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray) -> dict[str, Any]:
+    holed, deviation = clean.copy(), _NOISE * model._fitted.encoding.pixels.scale
+    holed.reshape(-1, *_SHAPE)[_HOLE] = np.nan
+    noisy = clean + deviation * np.random.default_rng(0).normal(size=clean.shape)
+    is_gap, filtered = np.isnan(holed), gaussian.restored(noisy, deviation**2)
+    inpainted = {
+        "model": model.impute(holed, mean=True, n_steps=_TRAJECTORIES),
+        # A little noise, or the zero mean of each normalised image would leave it singular.
+        "gaussian": np.where(is_gap, gaussian.restored(holed, 1e-4), holed),
+    }
+    cleaned = {
+        "noisy": noisy,
+        "model": denoised(model, noisy, _NOISE, filtered, _TRAJECTORIES),
+        "gaussian": filtered,
+    }
+    strips = [clean, holed, *inpainted.values(), *cleaned.values()]
+    _save_sheet("convolutional-restoration.png", [rows[:_N_SHOWN] for rows in strips])
+
+    def errors(found: dict[str, np.ndarray], pixels: Any) -> dict[str, Any]:
+        squares = {name: ((rows - clean)[:, pixels] ** 2).mean(1) for name, rows in found.items()}
+        rms = {name: round(float(each.mean() ** 0.5), 4) for name, each in squares.items()}
+        return rms | {"model_wins": int((squares["model"] < squares["gaussian"]).sum())}
+
+    return {
+        "n_images": len(clean),
+        "inpainting": errors(inpainted, is_gap[0]),
+        "denoising": errors(cleaned, np.s_[:]),
+    }
 
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--epochs", type=int, default=32)
+    options.add_argument("--size", choices=SIZES, default="small")
+    options.add_argument("--epochs", type=int, help="in place of the size's own number")
+    options.add_argument("--restored", type=int, default=_N_SHOWN, help="held-out images to use")
+    options.add_argument("--device", default="cpu")
     arguments = options.parse_args()
-    name = f"{arguments.epochs}-epochs"
+    size = SIZES[arguments.size] | ({"n_iter": arguments.epochs} if arguments.epochs else {})
+    name, results = f"{arguments.size}-{size['n_iter']}-epochs", Results("cifar_samples")
+    images = cached_cifar(arguments.data).train[: _N_TRAINING + arguments.restored]
+    train, held = np.split(normalise_contrast(images.reshape(len(images), -1)), [_N_TRAINING])
+    checkpoint, gaussian = (
+        WORK / "cifar" / f"sphere-{name}.rbm",
+        functools.cache(lambda: Gaussian(train)),
+    )
 
-    def run() -> dict[str, Any]:
-        train = normalise_contrast(cached_cifar(arguments.data).train[:40_000].reshape(40_000, -1))
-        model = ConvSpikeSlabRBM(
-            image_shape=_SHAPE, batch_size=20, n_chains=20, n_iter=arguments.epochs, random_state=0
-        )
-        model.fit(train, checkpoint=WORK / "cifar" / f"convolutional-{name}.rbm", resume=True)
-        samples = model.sample(_N_SAMPLES, n_steps=_SWEEPS, random_state=0)
-        shown = samples[:_N_SHOWN]
-        pairs = np.stack([shown, train[pairwise_distances_argmin(shown, train)]], 1)
-        figure = plot.images(as_pictures(pairs.reshape(2 * _N_SHOWN, -1), _SHAPE[0]))
-        figure.savefig(FIGURES / "convolutional-samples.png", dpi=100)
-        sources = {"data": train[:2000], "model": samples, "gaussian": _gaussian_like(train, 500)}
-        return {source: image_statistics(rows) for source, rows in sources.items()}
+    @functools.cache
+    def model() -> ConvSpikeSlabRBM:
+        settings = {"batch_size": 16, "n_chains": 16, "random_state": 0, "device": arguments.device}
+        unfitted = ConvSpikeSlabRBM(image_shape=_SHAPE, whiten=0.3, sphere=True, **size | settings)
+        return unfitted.fit(train, checkpoint=checkpoint, resume=True)
 
-    Results("cifar_samples").once(name, run)
+    results.once(f"{name}-fit", lambda: {"updates": model().history_[-1]["updates"]})
+    results.once(f"{name}-samples", lambda: _samples(model(), gaussian(), train))
+    results.once(f"{name}-restoration", lambda: _restorations(model(), gaussian(), held))
 
 
 if __name__ == "__main__":
