@@ -15,10 +15,12 @@ WORK = Path(__file__).parent / "work"  # Checkpoints and caches; not in git.
 FIGURES = Path(__file__).parent.parent / "docs" / "figures"
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(description: str | None, *, has_device: bool = False) -> argparse.ArgumentParser:
     """A parser that takes the data folder; add the experiment's own flags to it."""
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("data", type=Path, help="the data folder; see docs/datasets.md")
+    if has_device:
+        arguments.add_argument("--device", default="cpu", help="where rbmkit's models run")
     return arguments
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments.common import WORK, Results, parser
-from rbmkit import RBM, CardinalityRBM, load
+from rbmkit import RBM, CardinalityRBM
 from rbmkit.datasets import load_binary, load_reference_rbm
 from rbmkit.exceptions import RBMWarning
 
@@ -66,7 +66,7 @@ def _name(row: str, settings: dict[str, Any]) -> str:
     return ",".join([row, *(f"{key}={value}" for key, value in sorted(settings.items()))])
 
 
-def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
+def _search(row: str, data: Path, results: Results, device: str, *, test: bool) -> None:
     name, make, candidates = SEARCHES[row]
     splits, folder = load_binary(name, data), WORK / "likelihood"
     folder.mkdir(parents=True, exist_ok=True)
@@ -74,8 +74,8 @@ def _search(row: str, data: Path, results: Results, *, test: bool) -> None:
     def fitted(settings: dict[str, Any], *, on_all: bool = False) -> Any:
         path = folder / f"{_name(row, settings)}{'-all' * on_all}.rbm"
         rows = np.concatenate([splits.train, splits.validation]) if on_all else splits.train
-        make(algorithm="pcd", random_state=0, **settings).fit(rows, checkpoint=path, resume=True)
-        return load(path)
+        model = make(algorithm="pcd", device=device, random_state=0, **settings)
+        return model.fit(rows, checkpoint=path, resume=True)
 
     def validate(settings: dict[str, Any]) -> float:
         def run() -> dict[str, Any]:
@@ -101,7 +101,7 @@ def _reference(data: Path) -> dict[str, Any]:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parser(__doc__, has_device=True)
     rows = ["reference", *SEARCHES]
     options.add_argument("--rows", nargs="+", choices=rows, default=rows)
     options.add_argument("--no-test", action="store_true", help="stop after validation")
@@ -110,7 +110,7 @@ def main() -> None:
         if row == "reference":
             results.once(row, lambda: _reference(arguments.data))
         else:
-            _search(row, arguments.data, results, test=not arguments.no_test)
+            _search(row, arguments.data, results, arguments.device, test=not arguments.no_test)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def _dequantised(images: np.ndarray, seed: int) -> np.ndarray:
 
 
 def main() -> None:
-    options = parser(__doc__)
+    options = parser(__doc__, has_device=True)
     options.add_argument("--rows", nargs="+", choices=list(MODELS), default=list(MODELS))
     options.add_argument("--no-test", action="store_true", help="print validation scores only")
     arguments, results = options.parse_args(), Results("patch_likelihood")
@@ -64,7 +64,8 @@ def main() -> None:
         return in_pixels({"log_likelihood": scores.mean()})
 
     def run(name: str) -> dict[str, Any]:
-        return in_pixels(cautious_score(clone(MODELS[name]).fit(train), held, n_steps=_STEPS))
+        model = clone(MODELS[name]).set_params(device=arguments.device)
+        return in_pixels(cautious_score(model.fit(train), held, n_steps=_STEPS))
 
     runs = {"gaussian": gaussian} | {name: functools.partial(run, name) for name in arguments.rows}
     for name, own in runs.items():

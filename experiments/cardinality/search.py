@@ -35,6 +35,7 @@ class Budget:
     tuning_updates: int = 1500
     trial_length: float = 1 / 3  # The share of those updates that a trial runs.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    device: str = "cpu"
 
     def draws(self) -> list[Draw]:
         """A Latin hypercube, so that even a few trials span every range."""
@@ -57,6 +58,7 @@ def network(
         "weight_decay": draw["pretraining_decay"],
         "n_iter": epochs(length * budget.pretraining_updates, n_rows),
         "visible": "bernoulli",
+        "device": budget.device,
     }
     layers = [
         (f"layer{i}", make(model, budget.n_units, draw["sparsity"], **pretraining))

@@ -4,6 +4,7 @@ The search sees the training and validation rows alone. Its best settings are th
 and that one network reads the test rows.
 """
 
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -68,12 +69,13 @@ def run(data: Path, name: str, budget: Budget, *, should_test: bool = True) -> N
 
 
 def main() -> None:
-    arguments = parser(__doc__)
+    arguments = parser(__doc__, has_device=True)
     arguments.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
     arguments.add_argument("--search-only", action="store_true", help="leave the test rows alone")
     given = arguments.parse_args()
     for name in given.sets:
-        run(given.data, name, BUDGETS[name], should_test=not given.search_only)
+        budget = replace(BUDGETS[name], device=given.device)
+        run(given.data, name, budget, should_test=not given.search_only)
     for key, result in Results("cardinality_table1").all().items():
         print(f"{key:36}{result['error']:6.2f}%{'  (regenerated)' * result['regenerated']}")
 
