@@ -23,7 +23,6 @@ from rbmkit.plot import contact_map, weight_logos
 
 ALPHABET = "-ACDEFGHIKLMNPQRSTVWY"
 _N_SAMPLES, _N_QUERIES, _N_HELD_OUT, _PSEUDO_COUNT, _CONSERVED = 10_000, 500, 350, 0.5, 0.8
-_DCA_CHAINS, _DCA_SWEEPS, _DCA_RATE, _DCA_UPDATES = 500, 5, 0.05, 300
 _DECAYS = {"WW": [0.0013, 0.0027, 0.0055], "Kunitz": [0.0019, 0.004]}
 
 
@@ -156,25 +155,6 @@ def sampled(data: Path, run: Run, n_steps: int | str) -> dict[str, Any]:
     return _rounded(found) | {"warnings": [str(warning.message) for warning in caught]}
 
 
-def boltzmann_dca(data: Path) -> dict[str, float]:
-    """adabmDCA 1.0's bmDCA, with far fewer chains than its 10,000, which are meant for a GPU."""
-    from adabmDCA import train_model
-
-    alignment = family(data, "Kunitz")[0]
-    model = train_model(
-        data / "proteins" / "Kunitz_domain_MSA.fasta",
-        learning_rate=_DCA_RATE,
-        n_sweeps=_DCA_SWEEPS,
-        n_chains=_DCA_CHAINS,
-        max_epochs=_DCA_UPDATES,
-        device="cpu",
-    ).model
-    sites = owner(alignment.shape[1])
-    J = model.params["coupling_matrix"].reshape(len(sites), -1).double().numpy()
-    is_letter = np.tile(np.array(list(ALPHABET)) != GAP, alignment.shape[1])
-    return _rounded(precisions(contact_scores(between_columns(J, sites), sites, is_letter), data))
-
-
 def references(data: Path, name: str) -> dict[str, float]:
     """Redrawn data shows the noise of the samples' number, and independent sites the floor."""
     alignment, weights = family(data, "Kunitz")
@@ -212,7 +192,6 @@ def figure(data: Path) -> None:
 def main() -> None:
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
-    arguments.add_argument("--adabmdca", action="store_true", help="run that package instead")
     arguments.add_argument("--steps", type=int, help="sweeps for the samples")
     arguments.add_argument("--algorithm", default="auto")
     arguments.add_argument("--decay", action="store_true")
@@ -221,8 +200,6 @@ def main() -> None:
     given.steps = given.steps or "auto"
     if given.figure:
         figure(given.data)
-    elif given.adabmdca:
-        results.once("Kunitz adabmDCA", partial(boltzmann_dca, given.data))
     elif given.decay:
         for name, decays in _DECAYS.items():
             for decay in decays:

@@ -34,7 +34,7 @@ def main() -> None:
     for name in arguments.sets:
         data = arguments.data
         splits = split_by_person(data) if name == "genomes" else load_binary(name, data)
-        # Plain chains mix on DNA, so the default would leave nothing to track.
+        # The default need not move to the ladder on DNA, and would then track nothing.
         algorithm = "ptt" if name == "dna" else "auto"
         for seed in arguments.seeds:
             run = functools.partial(_tracked, splits, seed, 20, algorithm)
