@@ -153,9 +153,9 @@ def _ends(distinct: Array, starts: Array, step: float) -> tuple[Array, Array]:
     stops = np.append(starts[1:], len(distinct))
     low, high = distinct[starts], distinct[stops - 1]
     reach = np.where(low < high, 5 * (high - low) / np.maximum(stops - starts - 1, 1), 0)
-    room = low[1:] - high[:-1] - step
-    down = np.minimum(reach[1:], np.maximum(room / 2, room - reach[:-1]))
+    clearance = low[1:] - high[:-1] - step
+    down = np.minimum(reach[1:], np.maximum(clearance / 2, clearance - reach[:-1]))
     down = np.floor(down / step + 1e-6) * step if step else down
-    up = np.minimum(reach[:-1], room - down)
+    up = np.minimum(reach[:-1], clearance - down)
     up = np.floor(up / step + 1e-6) * step if step else up
     return low - np.append(0, down.clip(0)), high + np.append(up.clip(0), 0)

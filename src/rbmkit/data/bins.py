@@ -54,10 +54,10 @@ class Bins:
         # A range may end on a pile, whose own value must still be the pile's.
         cuts = np.where(is_next_point & (cuts == following), np.nextafter(cuts, -np.inf), cuts)
         self.cuts: Array = np.where(is_last, np.inf, cuts)
-        room = np.where(is_last, np.inf, following - self.high)
-        is_open = room > 1.5 * self._step + 1e-9 * self._width * ~self.is_point
+        clearance = np.where(is_last, np.inf, following - self.high)
+        is_open = clearance > 1.5 * self._step + 1e-9 * self._width * ~self.is_point
         self._outside = OUTSIDE * (is_open | np.roll(is_open, 1) | self.is_point)
-        nearest = np.minimum(room, np.roll(room, 1))
+        nearest = np.minimum(clearance, np.roll(clearance, 1))
         spacing = np.where(np.isfinite(nearest) & (nearest > 0), nearest, self._step)
         least = np.minimum.reduceat(self.share / self._width, self.starts)[self.owner]
         self._beside = np.minimum(OUTSIDE / 2 / self._width, _RARER * least / self.share)

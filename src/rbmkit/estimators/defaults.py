@@ -130,14 +130,10 @@ class Defaults:
         """A rate that the user gave is never changed."""
         return 3 if is_auto(self.given["learning_rate"]) and not self._is_on_ladder else 0
 
-    @property
-    def _is_dense(self) -> bool:
-        return all(edge.coupling.n_positions == 1 for edge in self.machine.edges.values())
-
     def fallback(self, plain: Settings) -> dict[str, Any] | None:
         """The settings that change with a move to the ladder, which a short run is not worth."""
         is_long = plain.n_iter * self.n_batches >= _LEAST_LADDER_UPDATES
-        is_shallow = self._is_dense and not self.machine.is_deep
+        is_shallow = self.machine.is_dense and not self.machine.is_deep
         if not (is_auto(self.given["algorithm"]) and is_long and is_shallow):
             return None
         ladder = replace(self, given=self.given | {"algorithm": "ptt"}).settings(plain.seed)
@@ -157,7 +153,7 @@ class Defaults:
                     "sparsity needs binary hidden units. For real ones, try l1_squared."
                 )
         choice("algorithm", given["algorithm"], ALGORITHMS)
-        if self._is_on_ladder and not self._is_dense:
+        if self._is_on_ladder and not self.machine.is_dense:
             raise ValueError('algorithm="ptt" is for dense models. With convolutions, use "pt".')
         settings = Settings(
             learning_rate=number("learning_rate", self.value("learning_rate")),

@@ -139,11 +139,13 @@ def _from_chains(
     )
     if found.has_mixed:
         return found.rows, []
-    remedy = 'method="tempering" (--method), or fit with algorithm="ptt"'
+    remedy = (
+        "a large n_steps (--steps)" if method == "tempering" else 'method="tempering" (--method)'
+    )
     if fitted.trajectory is not None:
         remedy = 'method="trajectory" (--method)'
-    elif method == "tempering":
-        remedy = 'a large n_steps (--steps), or fit with algorithm="ptt"'
+    elif machine.is_dense:
+        remedy += ', or fit with algorithm="ptt"'
     return found.rows, [
         f"The chains have not mixed in {found.n_checked} sweeps: those from the data "
         "and from noise have not met, or move too slowly (autocorrelation time "

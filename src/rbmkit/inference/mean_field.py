@@ -40,7 +40,7 @@ class MeanField(Posterior):
         return inputs, means
 
     def infer(self, v: Tensor, rng: RandomStream) -> Tensor:
-        return torch.cat([v, *(own[LINEAR] for own in self._fit(v)[1].values())], 1)
+        return torch.cat([v, *(mean[LINEAR] for mean in self._fit(v)[1].values())], 1)
 
     def free_energy(self, v: Tensor) -> Tensor:
         """The variational free energy E_q[E] - H(q), which is at least -log p*(v)."""
@@ -48,9 +48,9 @@ class MeanField(Posterior):
         statistics = machine.statistics({machine.visible_name: v}) | means
         energy = machine.visible.energy(v) + machine.ball_energy(v)
         energy = energy - machine.odd_log_partition(machine.send(statistics, machine.odd))
-        for name, own in inputs.items():  # E_q[E_l] - H(q_l) = I·E_q[T] - Γ(I).
-            met = (own[LINEAR] * means[name][LINEAR]).sum(1)
-            energy = energy + met - machine.layers[name].log_partition(own)
+        for name, given in inputs.items():  # E_q[E_l] - H(q_l) = I·E_q[T] - Γ(I).
+            met = (given[LINEAR] * means[name][LINEAR]).sum(1)
+            energy = energy + met - machine.layers[name].log_partition(given)
         return energy
 
 
@@ -66,7 +66,7 @@ class SampledLayers(MeanField):
         for _ in range(self.n_passes):
             odd = machine.sample_odd(machine.send(statistics, machine.odd, from_data), rng)
             inputs = machine.send(odd, statistics)
-            states = {name: machine.even[name].sample(own, rng) for name, own in inputs.items()}
+            states = {name: machine.even[name].sample(given, rng) for name, given in inputs.items()}
             statistics = machine.statistics(states)
         return torch.cat([v, *states.values()], 1)
 

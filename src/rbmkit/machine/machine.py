@@ -119,6 +119,11 @@ class Machine:
         return not self._moving
 
     @property
+    def is_dense(self) -> bool:
+        """Whether no edge is a convolution."""
+        return all(edge.coupling.n_positions == 1 for edge in self.edges.values())
+
+    @property
     def work_per_row(self) -> int:
         """The multiply-adds of one upward pass through W, for sizing budgets."""
         return sum(edge.work_per_row for edge in self.edges.values() if edge.is_penalised)

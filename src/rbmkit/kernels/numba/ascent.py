@@ -44,8 +44,8 @@ def _step_part(theta: Any, first: Any, second: Any, gradient: Any, rule: Any) ->
 def _step(theta: Any, first: Any, second: Any, gradient: Any, rule: Any) -> None:
     size = max(4096, theta.size // _PARTS + 1)
     for part in prange((theta.size + size - 1) // size):
-        own = slice(np.int64(part) * size, (np.int64(part) + 1) * size)
-        _step_part(theta[own], first[own], second[own], gradient[own], rule)
+        span = slice(np.int64(part) * size, (np.int64(part) + 1) * size)
+        _step_part(theta[span], first[span], second[span], gradient[span], rule)
 
 
 @helper

@@ -14,15 +14,13 @@ from rbmkit.kernels.numba.random import uniform_at
 @helper
 def _sample_row(logits: Any, starts: Any, counter: Any, out: Any) -> None:
     for block in range(len(starts) - 1):
-        own, shifted = (
-            logits[starts[block] : starts[block + 1]],
-            out[starts[block] : starts[block + 1]],
-        )
-        top = own[0]
-        for j in range(len(own)):
-            top = max(top, own[j])
-        for j in range(len(own)):
-            shifted[j] = own[j] - top
+        units = slice(starts[block], starts[block + 1])
+        given, shifted = logits[units], out[units]
+        top = given[0]
+        for j in range(len(given)):
+            top = max(top, given[j])
+        for j in range(len(given)):
+            shifted[j] = given[j] - top
     for j in range(len(out)):
         out[j] = exp(out[j])
     for block in range(len(starts) - 1):

@@ -22,8 +22,8 @@ def _sample_row(field: Any, bias: Any, precision: Any, counter: Any, out: Any) -
 @threaded
 def _sample(field: Any, bias: Any, precision: Any, counters: Any, out: Any) -> None:
     for row in prange(len(out)):
-        own = np.int64(row) % len(precision)
-        _sample_row(field[row], bias, precision[own], counters[row], out[row])
+        source = np.int64(row) % len(precision)
+        _sample_row(field[row], bias, precision[source], counters[row], out[row])
 
 
 def sample(field: Tensor, bias: Tensor, precision: Tensor, counters: Tensor) -> Tensor:

@@ -65,9 +65,9 @@ def _column_bits(a: Any) -> Any:
     """``_row_bits`` of the transpose."""
     words, n_others = np.zeros((-(-len(a) // LANES), a.shape[1]), np.uint64), np.int32(0)
     for i in range(len(a)):
-        row, own, bit = a[i], words[i // LANES], u64(1) << u64(i % LANES)
+        row, band, bit = a[i], words[i // LANES], u64(1) << u64(i % LANES)
         for j in range(len(row)):
-            own[j] |= bit if row[j] != 0 else u64(0)
+            band[j] |= bit if row[j] != 0 else u64(0)
         for j in range(len(row)):
             n_others = np.int32(n_others | ((row[j] != 0) & (row[j] != 1)))
     return words, n_others == 0
@@ -130,9 +130,9 @@ def _multiply_panel(left: Any, b: Any, transposed: bool, index: Any, out: Any) -
             else:
                 store(totals, i * u64(LANES), total)
     for i in range(len(out) if overlap else 0):
-        own, finished = out[i, first + overlap :], totals[i * LANES + overlap :]
-        for lane in range(len(own)):
-            own[lane] = finished[lane]
+        target, finished = out[i, first + overlap :], totals[i * LANES + overlap :]
+        for lane in range(len(target)):
+            target[lane] = finished[lane]
 
 
 @threaded
@@ -152,11 +152,11 @@ def _multiply_by_rows(
     a: Any, words_a_band: int, b: Any, transposed: bool, n_parts: int, out: Any
 ) -> None:
     for part in prange(n_parts):
-        own = slice(len(a) * np.int64(part) // n_parts, len(a) * (np.int64(part) + 1) // n_parts)
-        words, is_binary = _row_bits(a[own])
-        left = words, is_binary, a[own].reshape(-1), a.shape[1], 1, words_a_band
+        rows = slice(len(a) * np.int64(part) // n_parts, len(a) * (np.int64(part) + 1) // n_parts)
+        words, is_binary = _row_bits(a[rows])
+        left = words, is_binary, a[rows].reshape(-1), a.shape[1], 1, words_a_band
         for index in range((out.shape[1] + LANES - 1) // LANES):
-            _multiply_panel(left, b, transposed, index, out[own])
+            _multiply_panel(left, b, transposed, index, out[rows])
 
 
 def row_major(matrix: Matrix) -> tuple[Matrix, bool]:

@@ -74,10 +74,15 @@ def _sample_rows(u: Any, spikes: Any, variance: Any, mu: Any, counters: Any, out
     on = np.zeros(len(mu) + _DRAWS_AT_ONCE, np.uint64)
     noise = np.empty(len(on), np.float32)
     for row in range(len(out)):
-        own, target, counter, count = spikes[row], out[row], np.uint64(counters[row]), np.uint64(0)
-        for j in range(len(own)):
+        fired, target, counter, count = (
+            spikes[row],
+            out[row],
+            np.uint64(counters[row]),
+            np.uint64(0),
+        )
+        for j in range(len(fired)):
             on[count], target[j] = j, 0
-            count += np.uint64(own[j] != 0)
+            count += np.uint64(fired[j] != 0)
         for at in range(-(-np.int64(count) // _DRAWS_AT_ONCE) * _DRAWS_AT_ONCE):
             noise[at] = normal_at(counter + on[at])
         for at in range(np.int64(count)):
@@ -90,8 +95,8 @@ def _sample_rows(u: Any, spikes: Any, variance: Any, mu: Any, counters: Any, out
 def _sample(u: Any, spikes: Any, log_alpha: Any, mu: Any, counters: Any, out: Any) -> None:
     variance = _variances(log_alpha)
     for task in prange((len(out) + _ROWS_A_TASK - 1) // _ROWS_A_TASK):
-        own = slice(np.int64(task) * _ROWS_A_TASK, (np.int64(task) + 1) * _ROWS_A_TASK)
-        _sample_rows(u[own], spikes[own], variance, mu, counters[own], out[own])
+        rows = slice(np.int64(task) * _ROWS_A_TASK, (np.int64(task) + 1) * _ROWS_A_TASK)
+        _sample_rows(u[rows], spikes[rows], variance, mu, counters[rows], out[rows])
 
 
 def sample_slabs(
@@ -105,14 +110,14 @@ def sample_slabs(
 
 @helper
 def _moments_of_columns(
-    u: Any, p: Any, weights: Any, log_alpha: Any, mu: Any, own: Any, outputs: Any
+    u: Any, p: Any, weights: Any, log_alpha: Any, mu: Any, units: Any, outputs: Any
 ) -> None:
     slabs, spikes, sums = outputs
-    variance, mean = _variances(log_alpha[own]), mu[own]
-    zeroth, linear, square = sums[0, own], sums[1, own], sums[2, own]
+    variance, mean = _variances(log_alpha[units]), mu[units]
+    zeroth, linear, square = sums[0, units], sums[1, units], sums[2, units]
     for row in range(len(u)):
-        u_row, p_row, weight = u[row, own], p[row, own], weights[row]
-        slab_row, spike_row = slabs[row, own], spikes[row, own]
+        u_row, p_row, weight = u[row, units], p[row, units], weights[row]
+        slab_row, spike_row = slabs[row, units], spikes[row, units]
         for j in range(len(u_row)):
             spike_row[j] = weight * p_row[j]
             slab_row[j] = weight * p_row[j] * (u_row[j] * variance[j] + mean[j])
@@ -130,8 +135,8 @@ def _moments(
 ) -> None:
     width = max(_COLUMNS_A_TASK, len(mu) // _COLUMNS_A_TASK // 16 * _COLUMNS_A_TASK)
     for task in prange((len(mu) + width - 1) // width):
-        own = slice(np.int64(task) * width, (np.int64(task) + 1) * width)
-        _moments_of_columns(u, p, weights, log_alpha, mu, own, (slabs, spikes, sums))
+        units = slice(np.int64(task) * width, (np.int64(task) + 1) * width)
+        _moments_of_columns(u, p, weights, log_alpha, mu, units, (slabs, spikes, sums))
 
 
 def weighted_moments(

@@ -60,8 +60,8 @@ def _coefficients(spectrum: Any, sums: Any, m: int, mean_sum: Any) -> Any:
 @scalar
 def _term(coefficients: Any, inverse: Any, lean: Any, spread: Any, weighted: Any) -> Any:
     slope, level, square, linear, constant = coefficients
-    own = weighted * ((square * lean + linear) * lean + constant)
-    return inverse * (spread * (slope * lean + level) + inverse * own)
+    diagonal = weighted * ((square * lean + linear) * lean + constant)
+    return inverse * (spread * (slope * lean + level) + inverse * diagonal)
 
 
 @helper
