@@ -62,7 +62,7 @@ def _machines() -> dict[str, _Case]:
         ),
         "ConvSpikeSlabRBM": _Case(images(), _NOISE),
         "ConvSpikeSlabRBM, whitened on a sphere": _Case(
-            images(whitening=0.3, sphere=True), _NOISE, refused=("with gaps",)
+            images(whiten=0.3, sphere=True), _NOISE, refused=("with gaps",)
         ),
         "DeepBoltzmannMachine": _Case(rbmkit.DeepBoltzmannMachine((6, 4)), _BITS),
     }

@@ -50,7 +50,7 @@ UPDATES = {
     ),
     "bins and gaps": lambda: trained(rbmkit.TableRBM(3, gibbs_steps=1), GAPPY),
     "sphere": lambda: trained(
-        rbmkit.ConvSpikeSlabRBM(2, filter_size=1, n_global=1, whitening=0.3, sphere=True),
+        rbmkit.ConvSpikeSlabRBM(2, filter_size=1, n_global=1, whiten=0.3, sphere=True),
         REAL.reshape(-1, 2, 2),
     ),
     "deep": lambda: trained(rbmkit.DeepBoltzmannMachine((3, 2)), BITS),
