@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 from rbmkit import kernels
-from rbmkit.machine import couplings
 
 PRODUCTS, KERNELS, OPTIMISER, REST = PARTS = (
     "Products",
@@ -19,13 +18,17 @@ _SECONDS = 1.0
 _SOURCE = Path(kernels.__file__).parent.parent
 
 
-def _part(file: str) -> str:
-    path = Path(file)
-    if file == couplings.__file__:
+_BACKENDS = _SOURCE / "kernels" / "numba", _SOURCE / "kernels" / "torch"
+_OF_FILES = {"products": PRODUCTS, "convolution": PRODUCTS, "ascent": OPTIMISER}
+
+
+def _part(file: str, name: str) -> str:
+    """Only what lies beyond the dispatch is a part, so that no call is counted twice."""
+    if "conv2d" in name:
         return PRODUCTS
-    if not path.is_relative_to(_SOURCE / "kernels"):
+    if not any(map(Path(file).is_relative_to, _BACKENDS)):
         return REST
-    return {"products": PRODUCTS, "dispatch": REST, "ascent": OPTIMISER}.get(path.stem, KERNELS)
+    return _OF_FILES.get(Path(file).stem, KERNELS)
 
 
 def shares(call: Callable[[], object]) -> dict[str, float]:
@@ -37,13 +40,10 @@ def shares(call: Callable[[], object]) -> dict[str, float]:
     while time.perf_counter() - start < _SECONDS:
         profile.runcall(call)
     stats, found = pstats.Stats(profile), dict.fromkeys(PARTS, 0.0)
-    for (file, *_), (*_, callers) in stats.stats.items():
-        for (caller, *_), (*_, seconds) in callers.items():
+    for (file, _, name), (*_, callers) in stats.stats.items():
+        for (caller, _, callers_name), (*_, seconds) in callers.items():
             # Built-in functions and other libraries call back into a part only from within it.
-            if (
-                _part(file) != REST
-                and _part(caller) == REST
-                and Path(caller).is_relative_to(_SOURCE)
-            ):
-                found[_part(file)] += seconds / stats.total_tt
+            is_entry = _part(caller, callers_name) == REST and Path(caller).is_relative_to(_SOURCE)
+            if is_entry and (part := _part(file, name)) != REST:
+                found[part] += seconds / stats.total_tt
     return found | {REST: 1 - sum(found.values())}
