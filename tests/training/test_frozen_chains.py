@@ -35,6 +35,7 @@ def test_the_automatic_rate_starts_again_lower_and_resumes_across_that(tmp_path)
         assert saved_bytes(resumed, tmp_path) == saved_bytes(model, tmp_path)
 
 
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.DataWarning")
 @pytest.mark.parametrize(
     "rows", [bits(), 50 * bits() + generator.normal(size=(100, 12)), np.eye(100)]
 )
