@@ -285,7 +285,7 @@ def test_a_dash_is_standard_input(monkeypatch, content, shape):
         ("a.txt", "1 3:0.5 9:1\n-1 2:1 4:2\n", "LIBSVM"),
         ("a.txt", '{"text": "some words"}\n'.encode("utf-16"), "JSON"),
         ("a.yaml", "name: some words\n", "YAML"),
-        ("a.bcf", gzip.compress(b"BCF\x02\x02"), "BCF"),
+        ("a.bcf", gzip.compress(b"BCF\x02\x02", mtime=0), "BCF"),
         ("a.zip", zipped({"a.txt": '{"a": "cat"}', "b.txt": '{"a": "dog"}'}), "several files"),
     ],
 )
