@@ -61,7 +61,7 @@ class Moments:
 
     def add(self, chunk: Any, weights: Array | None) -> None:
         if weights is None and not sparse.issparse(chunk) and _are_bits(chunk):
-            n_rows, n_ones = len(chunk), chunk.sum(0, np.float64)  # A quarter of the work.
+            n_rows, n_ones = len(chunk), chunk.sum(0, np.float64)  # One pass is enough.
             squares = n_ones * (n_rows - n_ones) / n_rows
             self._pool(np.full_like(n_ones, n_rows), n_ones / n_rows, squares)
             return
