@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from rbmkit.machine.couplings import Convolutional, Coupling, Dense
+from rbmkit.machine.dense_spike_slab import DenseSpikeSlabMachine
 from rbmkit.machine.edge import Edge
 from rbmkit.machine.layer import Layer
 from rbmkit.machine.layers.bernoulli import Bernoulli
@@ -77,8 +78,9 @@ def build(blueprint: Blueprint, dtype: torch.dtype, device: torch.device | str =
         edges |= {f"{name}.{key}": edge for key, edge in joins.items()}
         constraints += rules
     machine = Machine(layers, edges, constraints)
-    if SmallBinaryMachine.suits(machine):
-        machine = SmallBinaryMachine(layers, edges, constraints)
+    for fused in (SmallBinaryMachine, DenseSpikeSlabMachine):
+        if fused.suits(machine):
+            machine = fused(layers, edges, constraints)
     machine = machine.to(dtype, device)
     machine.blueprint = blueprint
     return machine

@@ -16,9 +16,6 @@ from rbmkit.machine.tensors import Parameters, differentiate, map_tensors, side_
 
 Signals = dict[str, Channels]  # Inputs or statistics, by the name of their layer.
 
-# A draw is far outside the ball past both this many radii and this many standard deviations more.
-_FAR_RATIO, _FAR_MARGIN = 1.1, 4.0
-
 
 class _Route(NamedTuple):
     """An edge as seen from the layer that takes an input through it, on ``channel``."""
@@ -329,8 +326,8 @@ class Machine:
             from_odd = self.down(self.sample_odd(inputs or self.up(x), rng))
             proposal = self.propose_even(from_odd, x, rng, free)
             if is_learning and self.radius is not None:
-                far = max(_FAR_RATIO * self.radius, self.radius + _FAR_MARGIN)
-                gaussian.pull_in(self.split(proposal)[self.visible_name], self.radius, far)
+                v = self.split(proposal)[self.visible_name]
+                gaussian.pull_in(v, self.radius, far_outside(self.radius))
             x, inputs = self.accept(proposal, x, rng), None
         return x
 
@@ -364,6 +361,11 @@ class Machine:
                 for key, slope in through_statistics(self.even[name], state, met).items():
                     gradient[f"{name}.{key}"] = slope + gradient.get(f"{name}.{key}", 0)
         return gradient
+
+
+def far_outside(radius: float) -> float:
+    """The distance past which a draw is far outside the ball: 10% more, and 4 deviations more."""
+    return max(1.1 * radius, radius + 4.0)
 
 
 def through_statistics(layer: Layer, x: Tensor, inputs: Channels) -> Parameters:

@@ -7,12 +7,13 @@ from torch import Tensor
 from rbmkit.kernels import small_binary
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.fused import FusedMachine
 from rbmkit.machine.layers.bernoulli import Bernoulli
 from rbmkit.machine.machine import Machine, Signals
 from rbmkit.machine.tensors import Parameters
 
 
-class SmallBinaryMachine(Machine):
+class SmallBinaryMachine(FusedMachine):
     """The same sweeps and the same gradient, each in one fused call where the rows are few."""
 
     @staticmethod
@@ -34,7 +35,6 @@ class SmallBinaryMachine(Machine):
         return edge.weights, visible.bias, hidden.bias  # type: ignore[attr-defined]
 
     def takes(self, x: Tensor, more: Tensor | None = None) -> bool:
-        """Whether the fused calls can serve these rows, stacked on any ``more``."""
         n_more = 0 if more is None else more.shape[0]
         return small_binary.takes(x, *self._tensors(), n_more=n_more)
 
@@ -46,11 +46,6 @@ class SmallBinaryMachine(Machine):
         rng: RandomStream,
         chains: Tensor,
     ) -> tuple[Parameters, Tensor]:
-        """``gradient`` of the rows stacked, and the positive ones' mean activity, in one call.
-
-        ``row_weights`` are the signed ones of all the rows, and the positive rows' own. The same
-        upward pass serves one sweep of the negative rows, which is written into ``chains``.
-        """
         given = positive, negative, row_weights, self._tensors(), rng.state
         (w, a, b), (of_w, of_a, of_b, activity) = self._names, small_binary.contrast(*given, chains)
         return {w: of_w, a: of_a, b: of_b}, activity

@@ -140,7 +140,8 @@ def has_run_away(learner: Learner, rows: Rows) -> bool:
     energy bounds log Z from below.
     """
     machine, moments = learner.machine, learner.moments
-    if has_slabs(machine) or machine.is_deep or learner.settings.algorithm == "cd":
+    has_peak = machine.has_closed_forms and not (has_slabs(machine) or machine.is_deep)
+    if not has_peak or learner.settings.algorithm == "cd":
         return False
     v = monitor.probe(learner, rows, 100)
     energies = machine.free_energy(torch.cat((v, learner.chains)))

@@ -11,9 +11,9 @@ from rbmkit.inference.clamped import Clamped
 from rbmkit.inference.mean_field import posterior_of
 from rbmkit.kernels import ascent
 from rbmkit.kernels.random import RandomStream
+from rbmkit.machine.fused import FusedMachine
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments, hidden_activities, initialise
-from rbmkit.machine.small_binary import SmallBinaryMachine
 from rbmkit.machine.tensors import Parameters, side_by_side
 from rbmkit.sampling.replica_exchange import ParallelTempering
 from rbmkit.sampling.sampler import ContrastiveDivergence, PersistentChains, Sampler, SamplerState
@@ -102,8 +102,8 @@ class Learner:
         """
         machine, n_rows = self.machine, batch.shape[0]
         positive = (self.gap_posterior if has_gaps else self.posterior).infer(batch, self.rng)
-        is_small = isinstance(machine, SmallBinaryMachine) and machine.takes(positive, self.chains)
-        if is_small and type(self.sampler) is PersistentChains:
+        is_fused = isinstance(machine, FusedMachine) and machine.takes(positive, self.chains)
+        if is_fused and type(self.sampler) is PersistentChains:
             return self._fused_gradient(positive, row_weights)
         x, inputs = self.sampler.contrast(machine, self.sampler_state, positive, self.rng)
         signed, shares = self._row_weights(n_rows, x.shape[0] - n_rows, row_weights)
@@ -116,10 +116,11 @@ class Learner:
     def _fused_gradient(
         self, positive: Tensor, row_weights: Tensor | None
     ) -> tuple[Parameters, Tensor]:
-        """The same for persistent chains of a machine so small that calls are most of its cost."""
-        machine, chains = cast(SmallBinaryMachine, self.machine), self.chains
-        n_early = self.sampler.n_sweeps - 1
-        negative = machine.sweep(chains, self.rng, n_sweeps=n_early) if n_early else chains
+        """The same for persistent chains, in the machine's fused calls."""
+        machine, chains = cast(FusedMachine, self.machine), self.chains
+        negative = chains
+        if n_early := self.sampler.n_sweeps - 1:
+            negative = machine.sweep(chains, self.rng, n_sweeps=n_early, is_learning=True)
         weights = self._row_weights(positive.shape[0], chains.shape[0], row_weights)
         return machine.contrast(positive, negative, weights, self.rng, chains)
 

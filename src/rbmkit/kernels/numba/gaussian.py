@@ -13,7 +13,7 @@ from rbmkit.kernels.torch import gaussian as twin
 
 
 @helper
-def _sample_row(field: Any, bias: Any, precision: Any, counter: Any, out: Any) -> None:
+def sample_row(field: Any, bias: Any, precision: Any, counter: Any, out: Any) -> None:
     for j in range(len(out)):
         noise = normal_at(counter + j) * np.sqrt(precision[j])
         out[j] = (field[j] + bias[j] + noise) / precision[j]
@@ -23,7 +23,7 @@ def _sample_row(field: Any, bias: Any, precision: Any, counter: Any, out: Any) -
 def _sample(field: Any, bias: Any, precision: Any, counters: Any, out: Any) -> None:
     for row in prange(len(out)):
         source = np.int64(row) % len(precision)
-        _sample_row(field[row], bias, precision[source], counters[row], out[row])
+        sample_row(field[row], bias, precision[source], counters[row], out[row])
 
 
 def sample(field: Tensor, bias: Tensor, precision: Tensor, counters: Tensor) -> Tensor:
@@ -42,12 +42,18 @@ def _squared_norm(v: Any) -> Any:
     return total
 
 
+@helper
+def pull_in_row(v: Any, radius: Any, beyond: Any) -> None:
+    norm = np.sqrt(_squared_norm(v))
+    if norm > beyond:
+        for j in range(len(v)):
+            v[j] *= radius / norm
+
+
 @serial
 def _pull_in(v: Any, radius: Any, beyond: Any) -> None:
     for row in range(len(v)):
-        norm = np.sqrt(_squared_norm(v[row]))
-        if norm > beyond:
-            v[row] *= radius / norm
+        pull_in_row(v[row], radius, beyond)
 
 
 def pull_in(v: Tensor, radius: float, beyond: float) -> None:
@@ -63,12 +69,16 @@ def _wall_energy_row(v: Any, squared_radius: Any) -> Any:
     return excess * excess
 
 
+@helper
+def kept_row(proposal: Any, previous: Any, squared_radius: Any, counter: Any) -> Any:
+    gain = _wall_energy_row(previous, squared_radius) - _wall_energy_row(proposal, squared_radius)
+    return proposal if uniform_at(counter) < exp(gain) else previous
+
+
 @serial
 def _wall_step(proposal: Any, previous: Any, squared_radius: Any, counters: Any, out: Any) -> None:
     for row in range(len(out)):
-        gain = _wall_energy_row(previous[row], squared_radius)
-        gain -= _wall_energy_row(proposal[row], squared_radius)
-        kept = proposal[row] if uniform_at(counters[row]) < exp(gain) else previous[row]
+        kept = kept_row(proposal[row], previous[row], squared_radius, counters[row])
         for j in range(len(kept)):
             out[row, j] = kept[j]
 

@@ -18,7 +18,7 @@ _NO_BIAS = np.empty(0, np.float32)
 
 
 @helper
-def _variances(log_alpha: Any) -> Any:
+def variances(log_alpha: Any) -> Any:
     out = np.empty_like(log_alpha)
     for j in range(len(out)):
         out[j] = exp(-log_alpha[j])
@@ -31,7 +31,7 @@ def _drive_at(u: Any, extra: Any, variance: Any, mu: Any) -> Any:
 
 
 @helper
-def _drive_row(u: Any, extra: Any, variance: Any, mu: Any, bias: Any, out: Any) -> None:
+def drive_row(u: Any, extra: Any, variance: Any, mu: Any, bias: Any, out: Any) -> None:
     if len(bias):
         for j in range(len(out)):
             out[j] = sigmoid(_drive_at(u[j], extra[j], variance[j], mu[j]) + bias[j])
@@ -42,9 +42,9 @@ def _drive_row(u: Any, extra: Any, variance: Any, mu: Any, bias: Any, out: Any) 
 
 @threaded
 def _drive(u: Any, extra: Any, log_alpha: Any, mu: Any, bias: Any, out: Any) -> None:
-    variance = _variances(log_alpha)
+    variance = variances(log_alpha)
     for row in prange(len(out)):
-        _drive_row(u[row], extra[np.int64(row) % len(extra)], variance, mu, bias, out[row])
+        drive_row(u[row], extra[np.int64(row) % len(extra)], variance, mu, bias, out[row])
 
 
 def _drive_or_mean(
@@ -69,31 +69,38 @@ def independent_mean(
 
 
 @helper
-def _sample_rows(u: Any, spikes: Any, variance: Any, mu: Any, counters: Any, out: Any) -> None:
+def slab_buffers(n_units: int) -> Any:
+    """Room for the places of a row's spikes, and for their noise."""
+    size = n_units + _DRAWS_AT_ONCE
+    return np.zeros(size, np.uint64), np.empty(size, np.float32)
+
+
+@helper
+def sample_slab_row(
+    u: Any, spikes: Any, variance: Any, mu: Any, counter: Any, on: Any, noise: Any, out: Any
+) -> None:
     """Noise is drawn only for the spikes that are on, which are few."""
-    on = np.zeros(len(mu) + _DRAWS_AT_ONCE, np.uint64)
-    noise = np.empty(len(on), np.float32)
+    count = np.uint64(0)
+    for j in range(len(spikes)):
+        on[count], out[j] = j, 0
+        count += np.uint64(spikes[j] != 0)
+    for at in range(-(-np.int64(count) // _DRAWS_AT_ONCE) * _DRAWS_AT_ONCE):
+        noise[at] = normal_at(np.uint64(counter) + on[at])
+    for at in range(np.int64(count)):
+        unit = on[at]
+        out[unit] = u[unit] * variance[unit] + mu[unit] + noise[at] * np.sqrt(variance[unit])
+
+
+@helper
+def _sample_rows(u: Any, spikes: Any, variance: Any, mu: Any, counters: Any, out: Any) -> None:
+    on, noise = slab_buffers(len(mu))
     for row in range(len(out)):
-        fired, target, counter, count = (
-            spikes[row],
-            out[row],
-            np.uint64(counters[row]),
-            np.uint64(0),
-        )
-        for j in range(len(fired)):
-            on[count], target[j] = j, 0
-            count += np.uint64(fired[j] != 0)
-        for at in range(-(-np.int64(count) // _DRAWS_AT_ONCE) * _DRAWS_AT_ONCE):
-            noise[at] = normal_at(counter + on[at])
-        for at in range(np.int64(count)):
-            unit = on[at]
-            spread = variance[unit]
-            target[unit] = u[row, unit] * spread + mu[unit] + noise[at] * np.sqrt(spread)
+        sample_slab_row(u[row], spikes[row], variance, mu, counters[row], on, noise, out[row])
 
 
 @threaded
 def _sample(u: Any, spikes: Any, log_alpha: Any, mu: Any, counters: Any, out: Any) -> None:
-    variance = _variances(log_alpha)
+    variance = variances(log_alpha)
     for task in prange((len(out) + _ROWS_A_TASK - 1) // _ROWS_A_TASK):
         rows = slice(np.int64(task) * _ROWS_A_TASK, (np.int64(task) + 1) * _ROWS_A_TASK)
         _sample_rows(u[rows], spikes[rows], variance, mu, counters[rows], out[rows])
@@ -113,7 +120,7 @@ def _moments_of_columns(
     u: Any, p: Any, weights: Any, log_alpha: Any, mu: Any, units: Any, outputs: Any
 ) -> None:
     slabs, spikes, sums = outputs
-    variance, mean = _variances(log_alpha[units]), mu[units]
+    variance, mean = variances(log_alpha[units]), mu[units]
     zeroth, linear, square = sums[0, units], sums[1, units], sums[2, units]
     for row in range(len(u)):
         u_row, p_row, weight = u[row, units], p[row, units], weights[row]

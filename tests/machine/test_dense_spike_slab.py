@@ -1,0 +1,60 @@
+"""The fused update of a dense spike-and-slab machine, against the general one."""
+
+import pytest
+import torch
+
+from rbmkit import SpikeSlabRBM
+from rbmkit.estimators.fitted import Fitted
+from rbmkit.machine.dense_spike_slab import DenseSpikeSlabMachine
+from rbmkit.machine.machine import Machine
+
+
+def noise(*shape):
+    return torch.randn(*shape, generator=torch.Generator().manual_seed(0))
+
+
+def fitted_of(model, n_visible):
+    return model.set_params(random_state=0).partial_fit(noise(50, n_visible))._fitted
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"radius": 1.0}, {"constraint": "lambda"}, {"fit_mu": False}, {"gibbs_steps": 3}],
+    ids=str,
+)
+@pytest.mark.parametrize("is_weighted", [False, True])
+@pytest.mark.parametrize(
+    ("n_visible", "n_hidden", "n_rows", "n_chains"), [(1, 2, 1, 1), (7, 1, 3, 5), (70, 129, 37, 50)]
+)
+def test_it_draws_the_same_chains_and_finds_the_same_gradient(
+    n_visible, n_hidden, n_rows, n_chains, is_weighted, options
+):
+    fitted = fitted_of(SpikeSlabRBM(n_hidden, n_chains=n_chains, **options), n_visible)
+    generator = torch.Generator().manual_seed(1)
+    for parameter in fitted.machine.parameters().values():
+        parameter.uniform_(0, 0.5, generator=generator)
+    fitted.machine.constrain()
+    fused, general = fitted.learner, Fitted.from_state(fitted.to_state(), "cpu").learner
+    general.machine.__class__ = Machine
+    batch = noise(n_visible, n_rows).T
+    assert type(fused.machine) is DenseSpikeSlabMachine
+    assert fused.machine.takes(batch)
+    weights = torch.linspace(0.5, 1.5, n_rows) if is_weighted else None
+    for _ in range(2):
+        found, expected = fused.gradient(batch, weights), general.gradient(batch, weights)
+        assert list(found[0]) == list(fused.machine.parameters())
+        torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+        torch.testing.assert_close(fused.chains, general.chains, rtol=1e-4, atol=1e-4)
+        assert torch.equal(fused.rng.state, general.rng.state)
+
+
+@pytest.mark.parametrize(
+    "options", [{"k": 2}, {"n_slabs": 2}, {"fit_phi": False}, {"constraint": "phi_l1"}], ids=str
+)
+def test_other_models_take_the_general_path(options):
+    assert type(fitted_of(SpikeSlabRBM(4, **options), 6).machine) is Machine
+
+
+def test_float64_takes_the_general_path():
+    machine = fitted_of(SpikeSlabRBM(4), 6).precise
+    assert not machine.takes(noise(3, 6).double())
