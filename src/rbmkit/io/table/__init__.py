@@ -2,7 +2,7 @@
 
 | Step | Module |
 |---|---|
-| Text becomes rows of cells; a sheet has them already | `delimited`, by `dialect` and `lines` |
+| Text becomes rows of cells, as a sheet is | `delimited`, by `dialect`, `lines` and `widths` |
 | Start | `header` |
 | End | `layout` |
 | Numbers, labels and gaps | `cells` for a column; `numbers` and `spellings` for one cell |

@@ -37,9 +37,8 @@ class Cells:
         spelled = [tidy(unescape(cell) if grid.delimiter else cell) for cell in raw.tolist()]
         merged, distinct = pd.factorize(np.array(spelled, dtype=object))
         self.codes: NDArray[Any] = merged.astype(np.min_scalar_type(len(raw))).take(codes)
-        self.counts: dict[str, int] = dict(
-            zip(distinct, np.bincount(self.codes).tolist(), strict=True)
-        )
+        counts = np.bincount(merged, np.bincount(codes)).astype(int)
+        self.counts: dict[str, int] = dict(zip(distinct, counts.tolist(), strict=True))
         given = options.missing_words or ()
         self.filled = [cell for cell in self.counts if not (is_number_gap(cell) or cell in given)]
         self.parsed = {cell: number for cell in self.filled if (number := self._parse(cell))}
@@ -188,7 +187,7 @@ class Cells:
         distinct = pd.Index(labels, dtype=object).get_indexer(list(self.counts))
         names = [spelling.get(label, label) for label in labels]
         codes = distinct.astype(np.min_scalar_type(-len(labels) - 1)).take(self.codes)
-        return pd.Categorical.from_codes(codes, names)
+        return pd.Categorical.from_codes(codes, names, validate=False)
 
     def check_labels(self, labels: Collection[str], log: Log) -> None:
         column = f"column {quoted(self.name)}"

@@ -2,7 +2,9 @@
 
 import re
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -15,11 +17,20 @@ from rbmkit.io.options import Expected, ReadOptions, hint, listed, quoted
 from rbmkit.io.source import Log, NumberStyle, Original, Source
 from rbmkit.io.table import doubts, unfit
 from rbmkit.io.table.cells import Cells
-from rbmkit.io.table.layout import Grid
+from rbmkit.io.table.layout import N_THREADS, Grid
 from rbmkit.io.table.numbers import proven_marks, without_sentinels
 from rbmkit.io.table.spellings import unescape
 
 _UNNAMED = re.compile(r"|Unnamed: \d+(\.\d+)?|\.\.\.1")
+_START = MAX_CATEGORIES + 200  # Rows that are enough to find too many labels.
+_LONG = 20_000
+
+
+def _side_by_side(columns: tuple[Any, ...]) -> pd.DataFrame:
+    """Numbers of one type share a block, since pandas is slow for each block that it holds."""
+    if all(isinstance(each, np.ndarray) and each.dtype == columns[0].dtype for each in columns):
+        return pd.DataFrame(np.stack(columns).T, copy=False)
+    return pd.DataFrame(dict(enumerate(columns)), copy=False)
 
 
 class Columns:
@@ -63,7 +74,7 @@ class Columns:
         columns, styles = zip(
             *map(self._convert, picked, labels or map(str, range(len(picked)))), strict=True
         )
-        frame = pd.DataFrame(dict(enumerate(columns)), copy=False)
+        frame = _side_by_side(columns)
         frame.columns = pd.RangeIndex(len(picked)) if labels is None else labels
         if any(style and style.decimal == "," for style in styles):
             self.log.note("Read commas in numbers as decimal marks.")
@@ -95,6 +106,10 @@ class Columns:
         )
 
     def _usable(self, candidates: list[int]) -> list[int]:
+        if len(self.grid.lines) > _LONG:  # Finding a column's labels leaves Python free.
+            spelled = filter(self.is_spelled, candidates)
+            with ThreadPoolExecutor(N_THREADS) as pool:
+                pool.map(self.cells, list(filterfalse(self._starts_with_too_many, spelled)))
         reasons = {position: self._why_not(position) for position in candidates}
         left_out = defaultdict(list)
         for position in filter(reasons.get, candidates):
@@ -109,6 +124,9 @@ class Columns:
             self.log.warn(f"Left out {account}. To choose, pass {hint('columns', ['NAME'])}.")
         return [position for position in candidates if not reasons[position]]
 
+    def _starts_with_too_many(self, position: int) -> bool:
+        return len(set(self.grid.columns[position][:_START].tolist())) > MAX_CATEGORIES + 100
+
     def _why_not(self, position: int) -> str | None:
         name = self.names[position]
         is_unnamed = self.named and bool(_UNNAMED.fullmatch(self.header[position].strip()))
@@ -117,10 +135,8 @@ class Columns:
         if position in self.text and position not in self.grid.text:
             return None
         if self.is_spelled(position):
-            # The first rows are enough to find too many labels.
-            start = self.grid.columns[position][: MAX_CATEGORIES + 200].tolist()
-            if len(set(start)) > MAX_CATEGORIES + 100:
-                cells = Cells(self.grid, position, name, self.options, len(start))
+            if self._starts_with_too_many(position):
+                cells = Cells(self.grid, position, name, self.options, _START)
                 if not cells.parsed and (reason := unfit.why_not_cells(cells, named=self.named)):
                     return reason
             reason = unfit.why_not_cells(self.cells(position), named=self.named)

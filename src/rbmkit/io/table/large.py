@@ -15,6 +15,7 @@ from rbmkit.io.table import numbers
 from rbmkit.io.table.lines import Lines
 from rbmkit.io.table.spellings import NUMBER_GAPS
 
+_LONG = re.compile(r"[\d.,]{17}")
 # Before 3.1, pandas' usual conversion is exact only up to 15 digits.
 _EXACT = {"float_precision": "round_trip"} if re.match(r"2\.|3\.0", pd.__version__) else {}
 
@@ -27,7 +28,7 @@ def read_columns(
     sample = [rows.cells(index)[:width] for index in body[: rows.n_sampled]]
     decimal, marks, gaps = _plain_columns(sample, lines.delimiter, options)
     is_wide = width > 1_000  # Gaps column by column then cost more than reading text again.
-    is_long = any(re.search(r"[\d.,]{17}", " ".join(cells)) for cells in sample[:9])
+    is_long = any(_LONG.search(cell) for cells in sample[:9] for cell in cells if len(cell) > 16)
     frame = lines.parse(
         body,
         width,

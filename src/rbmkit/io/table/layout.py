@@ -1,6 +1,7 @@
 """The rectangle of a table: its rows without titles, units, totals and notes."""
 
 import math
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from rbmkit.io.table.header import Row, find_start, is_units
 from rbmkit.io.table.numbers import parse
 from rbmkit.io.table.spellings import kind_of
 
+N_THREADS = min(os.cpu_count() or 1, 4)  # For passes over a whole text or column.
 _TOTAL = re.compile(
     r"(?i)(?:grand |sub)?(?:totals?|totale|totaal|summe|sum|gesamt|(mean|average)):?"
 )

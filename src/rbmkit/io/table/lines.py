@@ -4,7 +4,7 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ from numpy.typing import NDArray
 
 from rbmkit.io.guards import parsing
 from rbmkit.io.options import WHITESPACE
-from rbmkit.io.table.layout import Rows
+from rbmkit.io.table.layout import N_THREADS, Rows
+from rbmkit.io.table.widths import measure
 
-_BLOCK_BYTES = 2**19
+_BLOCK_BYTES = 2**21
 
 
 class Lines:
@@ -25,12 +26,13 @@ class Lines:
 
     def __init__(self, text: bytes, delimiter: str, path: Path | None) -> None:
         self._text, self.delimiter, self._path = text, delimiter, path
-        edge, codes = re.escape(delimiter), np.frombuffer(text, np.uint8)
+        edge = re.escape(delimiter)
         self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
         cuts = {text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)}
-        spans = pairwise(sorted({0, *cuts, len(text)}))
-        blocks = (_measure(text, *span, delimiter) for span in spans)
-        ends, widths, is_odd = map(np.concatenate, zip(*blocks, strict=True))
+        with ThreadPoolExecutor(N_THREADS) as pool:
+            spans = pairwise(sorted({0, *cuts, len(text)}))
+            blocks = pool.map(lambda span: measure(text, *span, delimiter), spans)
+        ends, widths, is_odd, initials = map(np.concatenate, zip(*blocks, strict=True))
         self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
         self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]
         # Only lines with unusual quotes are split one by one. A cell may run over several.
@@ -40,20 +42,21 @@ class Lines:
                 widths[line], is_first[line + 1 : line + n_lines] = len(cells), False
         firsts = np.flatnonzero(is_first)
         self._bounds = np.append(self._starts[firsts], len(text))
-        digests = 256 * np.diff(self._bounds) + codes[self._bounds[:-1]]
+        digests = 256 * np.diff(self._bounds) + initials[firsts]
+        blank = self._blank(initials[firsts])
         self.rows = Rows(
-            firsts + 1, widths[firsts], self._blank(), digests, lambda i: self._split(firsts[i])[0]
+            firsts + 1, widths[firsts], blank, digests, lambda i: self._split(firsts[i])[0]
         )
 
-    def _blank(self) -> NDArray[Any]:
+    def _blank(self, initials: NDArray[Any]) -> NDArray[Any]:
         """Which rows hold only spaces, quotes and separators. Two bytes rule most of them out."""
         codes, spacing = np.frombuffer(self._text, np.uint8), f' \t"\n\xa0{self.delimiter}'
-        starts, ends = self._bounds[:-1], self._bounds[1:]
         is_spacing = np.isin(np.arange(256), list(spacing.encode()))
-        blank = is_spacing[codes[starts]] & is_spacing[codes[np.minimum(starts + 1, ends - 1)]]
-        for row in np.flatnonzero(blank):
-            blank[row] = not self._text[starts[row] : ends[row]].decode().strip(spacing)
-        return np.asarray(blank)
+        blank, rows = np.zeros(len(initials), bool), np.flatnonzero(is_spacing[initials])
+        starts, ends = self._bounds[rows], self._bounds[rows + 1]
+        for at in np.flatnonzero(is_spacing[codes[np.minimum(starts + 1, ends - 1)]]):
+            blank[rows[at]] = not self._text[starts[at] : ends[at]].decode().strip(spacing)
+        return blank
 
     def _split(self, first: int) -> tuple[list[str], int]:
         """The cells of the row that starts at a line, and how many lines it takes."""
@@ -107,37 +110,3 @@ class Lines:
             if len(frame) != len(body):
                 raise ValueError(f"{len(frame):,} of its {len(body):,} rows could be parsed")
         return frame
-
-
-def _measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray[Any], ...]:
-    """Each line's end and width, which pandas does not tell, and whether that may be wrong.
-
-    It is right if each pair of quotes encloses a whole cell.
-    """
-    codes = np.frombuffer(text, np.uint8)[start:end]
-    ends = np.flatnonzero(codes == ord("\n"))
-    if delimiter == WHITESPACE:
-        is_space = (codes == ord(" ")) | (codes == ord("\t")) | (codes == ord("\n"))
-        marks_before = _counter(np.append(is_space[1:] & ~is_space[:-1], False))
-    else:
-        marks_before = _counter(codes == delimiter.encode()[0])
-    widths = np.diff(marks_before(ends), prepend=0) + (delimiter != WHITESPACE)
-    if text.find(b'"', start, end) < 0 and delimiter.isascii():
-        return start + ends, widths, np.zeros(len(ends), bool)
-    quotes = np.flatnonzero(codes == ord('"'))
-    n_quotes = np.diff(quotes.searchsorted(ends), prepend=0)
-    is_odd = (n_quotes % 2 == 1) | (not delimiter.isascii())
-    lines = np.repeat(np.arange(len(ends)), n_quotes)
-    (opens, closes), lines = quotes[~is_odd[lines]].reshape(-1, 2).T, lines[~is_odd[lines]][::2]
-    is_edge = np.isin(np.arange(256), list(f'"\n{delimiter}'.encode()))
-    is_odd[lines[~(is_edge[codes[opens - 1]] & is_edge[codes[closes + 1]])]] = True
-    np.subtract.at(widths, lines, marks_before(closes) - marks_before(opens))
-    return start + ends, widths, is_odd
-
-
-def _counter(flags: NDArray[Any]) -> Callable[[NDArray[Any]], NDArray[Any]]:
-    """Gives how many flags are set before each of some places. It counts them 64 at a time."""
-    packed = np.packbits(flags, bitorder="little")
-    words = np.append(packed, np.zeros(-len(packed) % 8, np.uint8)).view("<u8")
-    through = np.bitwise_count(words).cumsum(dtype=int)
-    return lambda at: through[at >> 6] - np.bitwise_count(words[at >> 6] >> (at & 63).astype("u8"))

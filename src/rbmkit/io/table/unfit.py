@@ -26,19 +26,21 @@ IDENTIFIER, DATES, EMPTY = "an identifier", "dates or times", "empty"
 
 def why_not_numbers(name: str, values: NDArray[Any], log: Log, *, first: bool) -> str | None:
     """Why a named column of numbers is no measurement, or None if it may be one."""
-    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    low = float(np.fmin.reduce(values))
     if math.isnan(low):
         return EMPTY
     # Spreadsheet day numbers, 20240131 and Unix times are all above this.
     if low > 10_000 and _DATE_NAME.search(name):
         return DATES
-    is_named = bool(ID_NAME.search(name))
-    may_be_days = low >= 34_700 and high <= 49_700  # From 1995 to 2035.
-    if low % 1 or high % 1 or values.dtype.kind == "b":
+    if low % 1 or values.dtype.kind == "b":
         return None
-    present = values[~np.isnan(values)] if values.dtype.kind == "f" else values
-    n = len(present)
-    if not (is_named or may_be_days or high - low == n - 1) or (present % 1).any():
+    high, is_named = float(np.fmax.reduce(values)), bool(ID_NAME.search(name))
+    may_be_days = low >= 34_700 and high <= 49_700  # From 1995 to 2035.
+    n = len(values) - np.count_nonzero(is_gap := np.isnan(values))
+    if not (is_named or may_be_days or high - low == n - 1):
+        return None
+    present = values[~is_gap]
+    if (present % 1).any():
         return None
     n_distinct = len(pd.unique(present))
     in_order = bool((np.diff(present) == 1).all())
