@@ -18,14 +18,15 @@ def squares32(counter, key):
     return (x * x + z) % 2**64 >> 32
 
 
+@pytest.mark.parametrize("width", [40, 64, 150])
 @pytest.mark.parametrize("uniform", [random.uniform, twins.uniform])
-def test_uniform_is_the_squares_generator(uniform):
+def test_uniform_is_the_squares_generator(uniform, width):
     counters = [0, 12345, -7, 2**63 - 100]
-    expected = [
-        [((squares32((c + j) % 2**64, squares.SQUARES_KEY) >> 9) + 0.5) / 2**23 for j in range(40)]
-        for c in counters
+    words = [
+        [squares32((c + j) % 2**64, squares.SQUARES_KEY) for j in range(width)] for c in counters
     ]
-    assert uniform(torch.tensor(counters), 40).tolist() == expected
+    expected = [[((word >> 9) + 0.5) / 2**23 for word in row] for row in words]
+    assert uniform(torch.tensor(counters), width).tolist() == expected
 
 
 def test_normal_is_the_quantile_of_the_uniform():

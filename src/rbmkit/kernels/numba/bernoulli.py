@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rbmkit.kernels.numba.fastmath import f32, sigmoid, softplus
+from rbmkit.kernels.numba.fastmath import f32, sigmoid
+from rbmkit.kernels.numba.fastmath import softplus as softplus_of
 from rbmkit.kernels.numba.jit import helper, prange, serial, threaded
-from rbmkit.kernels.numba.random import uniform_at
+from rbmkit.kernels.numba.random import fill_uniform
 
 _WORK = 20  # Simple operations for each unit.
 
@@ -27,8 +28,9 @@ def _mean(field: Any, bias: Any, out: Any) -> None:
 
 @helper
 def sample_row(field: Any, bias: Any, counter: Any, out: Any) -> None:
+    fill_uniform(counter, out)
     for j in range(len(out)):
-        out[j] = f32(uniform_at(counter + j) < sigmoid(field[j] + bias[j]))
+        out[j] = f32(out[j] < sigmoid(field[j] + bias[j]))
 
 
 @threaded

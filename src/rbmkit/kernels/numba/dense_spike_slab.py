@@ -14,7 +14,7 @@ from rbmkit.kernels.numba.fastmath import exp, f32
 from rbmkit.kernels.numba.gaussian import kept_row, pull_in_row, sample_row
 from rbmkit.kernels.numba.jit import helper, prange, serial, threaded
 from rbmkit.kernels.numba.products import matmul
-from rbmkit.kernels.numba.random import next_counters, uniform_at
+from rbmkit.kernels.numba.random import fill_uniform, next_counters
 from rbmkit.kernels.numba.spike_slab import drive_row, sample_slab_row, slab_buffers, variances
 
 # Sums across rows are split into this many parts at any thread count, so they round alike.
@@ -88,9 +88,10 @@ def _hidden_part(part: int, inputs: Any, weights: Any, units: Any, draws: Any, s
             for j in range(len(p)):
                 activity[j] += share * p[j]
         else:
-            fired, counter = spikes[chain], counters[0, chain]
+            fired = spikes[chain]
+            fill_uniform(counters[0, chain], fired)
             for j in range(len(p)):
-                fired[j] = f32(uniform_at(counter + j) < p[j])
+                fired[j] = f32(fired[j] < p[j])
             sample_slab_row(
                 u[row], fired, variance, mu, counters[1, chain], on, noise, slabs[chain]
             )

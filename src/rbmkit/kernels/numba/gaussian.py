@@ -8,14 +8,15 @@ from torch import Tensor
 
 from rbmkit.kernels.numba.fastmath import exp, f32
 from rbmkit.kernels.numba.jit import helper, prange, serial, threaded
-from rbmkit.kernels.numba.random import normal_at, uniform_at
+from rbmkit.kernels.numba.random import fill_uniform, normal_quantile, uniform_at
 from rbmkit.kernels.torch import gaussian as twin
 
 
 @helper
 def sample_row(field: Any, bias: Any, precision: Any, counter: Any, out: Any) -> None:
+    fill_uniform(counter, out)
     for j in range(len(out)):
-        noise = normal_at(counter + j) * np.sqrt(precision[j])
+        noise = normal_quantile(out[j]) * np.sqrt(precision[j])
         out[j] = (field[j] + bias[j] + noise) / precision[j]
 
 

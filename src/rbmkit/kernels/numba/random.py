@@ -9,6 +9,7 @@ from torch import Tensor
 
 from rbmkit.kernels.numba.fastmath import f32, log
 from rbmkit.kernels.numba.jit import helper, prange, scalar, serial, threaded
+from rbmkit.kernels.numba.simd import LANES, store, uniforms
 from rbmkit.kernels.squares import GOLDEN, MIX_A, MIX_B, SQUARES_KEY, UNIFORM_BITS
 
 u64 = np.uint64
@@ -30,10 +31,31 @@ def uniform_at(counter: Any) -> Any:
     return (f32(cell) + f32(0.5)) * f32(2.0**-UNIFORM_BITS)
 
 
+@helper
+def fill_uniform(counter: Any, out: Any) -> None:
+    """``uniform_at`` of consecutive counters, into a contiguous row.
+
+    A draw is a long chain of slow multiplications, so many must be under way at once.
+    """
+    if len(out) < LANES or out.itemsize != 4:
+        for j in range(len(out)):
+            out[j] = uniform_at(counter + j)
+    else:
+        for block in range(0, len(out), LANES):
+            start = min(block, len(out) - LANES)
+            store(out, start, uniforms(np.int64(counter) + start))
+
+
 @scalar
 def normal_at(counter: Any) -> Any:
-    """The standard normal quantile of ``uniform_at(counter)``, by Giles's (2011) erfinv."""
-    x = f32(2.0) * uniform_at(counter) - f32(1.0)
+    """The standard normal draw that belongs to a counter."""
+    return normal_quantile(uniform_at(counter))
+
+
+@scalar
+def normal_quantile(share: Any) -> Any:
+    """By Giles's (2011) erfinv."""
+    x = f32(2.0) * share - f32(1.0)
     w = -log((f32(1.0) - x) * (f32(1.0) + x))
     c = w - f32(2.5)
     centre = f32(-3.5233877e-06) + c * (f32(3.43273939e-07) + c * f32(2.81022636e-08))
@@ -66,12 +88,10 @@ def next_counters(state: Any, row_keys: Any, out: Any) -> None:
 
 @helper
 def _fill_row(counter: Any, gaussian: bool, out: Any) -> None:
+    fill_uniform(counter, out)
     if gaussian:
         for j in range(len(out)):
-            out[j] = normal_at(counter + j)
-    else:
-        for j in range(len(out)):
-            out[j] = uniform_at(counter + j)
+            out[j] = normal_quantile(out[j])
 
 
 @threaded

@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
+from rbmkit.kernels.squares import SQUARES_KEY, UNIFORM_BITS
+
 LANES = 64
 BLOCK = 8
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
@@ -27,6 +29,12 @@ register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     return builder.bitcast(builder.gep(array.data, [arguments[1]]), _VECTOR.as_pointer())
+
+
+def _in_every_lane(builder: Any, value: Any) -> Any:
+    empty = ir.VectorType(value.type, LANES)(None)
+    single = builder.insert_element(empty, value, ir.IntType(32)(0))
+    return builder.shuffle_vector(single, single, ir.VectorType(ir.IntType(32), LANES)(None))
 
 
 def _zeros(_context: Any) -> Any:
@@ -49,16 +57,30 @@ def _store(_context: Any, array: Any, offset: Any, lanes: Any) -> Any:
 
 def _add_scaled(_context: Any, total: Any, factor: Any, lanes: Any) -> Any:
     def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        first = ir.Constant(ir.IntType(32), 0)
-        single = builder.insert_element(ir.Constant(_VECTOR, None), arguments[1], first)
-        everywhere = ir.Constant(ir.VectorType(ir.IntType(32), LANES), None)
         multiply_add = cgutils.get_or_insert_function(
             builder.module, ir.FunctionType(_VECTOR, [_VECTOR] * 3), f"llvm.fmuladd.v{LANES}f32"
         )
-        factors = builder.shuffle_vector(single, single, everywhere)
+        factors = _in_every_lane(builder, arguments[1])
         return builder.call(multiply_add, [factors, arguments[2], arguments[0]])
 
     return _lanes(_lanes, types.float32, _lanes), codegen
+
+
+def _uniforms(_context: Any, counter: Any) -> Any:
+    def codegen(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        words = ir.VectorType(ir.IntType(64), LANES)
+        first = builder.mul(arguments[0], ir.IntType(64)(SQUARES_KEY))
+        steps = words([lane * SQUARES_KEY % 2**64 for lane in range(LANES)])
+        x = y = builder.add(_in_every_lane(builder, first), steps)
+        z, half = builder.add(y, words(SQUARES_KEY)), words(32)
+        for term in (y, z, y):
+            x = builder.add(builder.mul(x, x), term)
+            x = builder.or_(builder.lshr(x, half), builder.shl(x, half))
+        top = builder.lshr(builder.add(builder.mul(x, x), z), words(64 - UNIFORM_BITS))
+        cells = builder.sitofp(builder.trunc(top, ir.VectorType(ir.IntType(32), LANES)), _VECTOR)
+        return builder.fmul(builder.fadd(cells, _VECTOR(0.5)), _VECTOR(2.0**-UNIFORM_BITS))
+
+    return _lanes(types.int64), codegen
 
 
 def _mask(operator: str, value: float) -> Any:
@@ -107,6 +129,7 @@ zeros = intrinsic(_zeros)
 load = intrinsic(_load)  # load(array, offset): the 64 floats from that flat offset on
 store = intrinsic(_store)  # store(array, offset, lanes)
 add_scaled = intrinsic(_add_scaled)  # add_scaled(total, factor, lanes): total + factor * lanes
+uniforms = intrinsic(_uniforms)  # uniforms(counter): ``uniform_at`` of it and the next 63
 nonzero_mask = intrinsic(_mask("!=", 0.0))  # bit j is set where lane j is not zero
 one_mask = intrinsic(_mask("==", 1.0))  # bit j is set where lane j is one
 # transpose_block(source, offset, stride, target, offset): a BLOCK-square into rows LANES long

@@ -12,7 +12,7 @@ import numpy as np
 
 from rbmkit.kernels.numba.cardinality.tilt import NEGLIGIBLE, padded, solve_tilt
 from rbmkit.kernels.numba.jit import helper, prange, threaded
-from rbmkit.kernels.numba.random import u64, uniform_at
+from rbmkit.kernels.numba.random import fill_uniform, u64, uniform_at
 
 _BLOCK = 8
 
@@ -55,12 +55,6 @@ def _run_chains(p: Any, q: Any, uniforms: Any, n_blocks: int) -> Any:
 
 
 @helper
-def _fill_uniform(counter: int, out: Any) -> None:
-    for j in range(len(out)):
-        out[j] = uniform_at(counter + j)
-
-
-@helper
 def _draw_counts(tails: Any, uniforms: Any, counts: Any) -> int:
     total = np.int32(0)
     for b in range(len(counts)):
@@ -90,12 +84,12 @@ def _sample_row(row: Any, min_count: int, k: int, counter: int, max_tries: int, 
         return False
     n_blocks, tau = len(p) // _BLOCK, tilt.pivot + tilt.offset
     uniforms, counts = logits, np.empty(n_blocks, np.int32)
-    _fill_uniform(counter, uniforms)
+    fill_uniform(counter, uniforms)
     counter += len(uniforms)
     tails, choices = _run_chains(p, q, uniforms, n_blocks)
     uniforms = np.empty(n_blocks, row.dtype)
     for _ in range(max_tries):
-        _fill_uniform(counter, uniforms)
+        fill_uniform(counter, uniforms)
         counter += n_blocks + 1
         count = _draw_counts(tails, uniforms, counts)
         if min_count <= count <= k and uniform_at(counter - 1) < math.exp(tau * (count - tilt.end)):
