@@ -91,6 +91,15 @@ def test_the_ladder_follows_edited_parameters_and_another_temperature():
     assert light_share(rows) == pytest.approx(exact(colder)[1], abs=0.05)
 
 
+def test_another_radius_does_not_reuse_the_reservoir():
+    with warnings.catch_warnings(action="ignore"):
+        model = SpikeSlabRBM(3, random_state=0, **LADDER | {"n_iter": 5}).fit(CLOUDS)
+    tempering, machine = model._fitted.learner.tempering, model.machine_
+    assert tempering.population_of(machine) is not None
+    machine.radius = 1.0
+    assert tempering.population_of(machine) is None
+
+
 def test_the_ladder_serves_a_conditional():
     model = trained("bernoulli")
     states = np.array([*itertools.product((0.0, 1.0), repeat=14)])

@@ -98,7 +98,14 @@ class Tempering:
         """The reservoir's rows, if the machine is still the one that they stand for."""
         last = self.trajectory.rungs[-1]
         is_last = all(live.equal(last[name]) for name, live in machine.parameters().items())
-        return self.reservoir.population if self.reservoir and is_last else None
+        if not (self.reservoir and is_last):
+            return None
+        population, saved = self.reservoir.population, self.reservoir.free_energies
+        if machine.radius is None:
+            return population
+        # The radius is no parameter, so a change of it shows only in the rows near the wall.
+        now = machine.free_energy(population.rows.to(machine.like)).to(saved)
+        return population if torch.allclose(now, saved, rtol=1e-3, atol=0.05) else None
 
     def with_rung(
         self, machine: Machine, moments: Moments, data: Tensor, n_sweeps: int, rng: RandomStream

@@ -12,11 +12,7 @@ from rbmkit.training.settings import Settings
 from rbmkit.training.update import Learner
 
 _SMALL_MODEL = 30_000  # Active weights, below which a run on the ladder is affordable.
-# The updates at which chains are probed, and the correlation over 100 sweeps that counts as frozen.
-# A large model is moved only if its chains do not cross at all, and before much would be lost.
-_IF_SMALL = (250, 500, 1000, 2000, 4000), 0.6
-_IF_LARGE = (250, 500, 1000), 0.93
-_PROBED_ROWS = 500
+_PROBED_ROWS, _EARLY_PROBES = 500, (250, 500, 1000)
 
 
 def _n_active_weights(machine: Machine) -> float:
@@ -26,10 +22,20 @@ def _n_active_weights(machine: Machine) -> float:
     return machine.work_per_row * (1 - n_off / machine.visible.size)
 
 
+def _frozen_above(learner: Learner, share_done: float) -> float | None:
+    """The correlation over 100 sweeps that counts as frozen, if a probe is due."""
+    is_early = learner.n_updates in _EARLY_PROBES and share_done <= 0.5
+    if _n_active_weights(learner.machine) > _SMALL_MODEL:
+        # It is moved only if its chains do not cross at all, and before much would be lost.
+        return 0.93 if is_early else None
+    if is_early or (learner.n_updates % 1000 == 0 and share_done <= 0.75):
+        # With one sweep to an update, chains fall behind the model sooner.
+        return 0.4 if learner.settings.gibbs_steps == 1 else 0.6
+    return None
+
+
 def _are_frozen(learner: Learner, rows: Rows, share_done: float) -> bool:
-    is_small = _n_active_weights(learner.machine) <= _SMALL_MODEL
-    updates, most_correlation = _IF_SMALL if is_small else _IF_LARGE
-    if learner.n_updates not in updates or share_done > 0.5:
+    if (most_correlation := _frozen_above(learner, share_done)) is None:
         return False
     x = monitor.weighted_probe(learner, rows, _PROBED_ROWS)
     return DataModes(learner.machine, x).is_frozen(most_correlation)
