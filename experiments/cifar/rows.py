@@ -24,6 +24,15 @@ def on_more_patches(**options: Any) -> PatchFeatures:
     return spike_slab(n_iter=10, **options).set_params(fit_stride=1, max_patches=10**6)
 
 
+def beyond(estimator: Any, **options: Any) -> PatchFeatures:
+    """The pipeline that screening chose, for our model and k-means alike."""
+    return PatchFeatures(estimator, **{"patch_size": 6, "power": 0.5, "random_state": 0} | options)
+
+
+def default_spike_slab(n_units: int, **options: Any) -> SpikeSlabRBM:
+    return SpikeSlabRBM(n_units, random_state=0, **options)
+
+
 # The paper's Table 1, then two models that it does not have.
 VARIANTS: dict[str, dict[str, Any]] = {
     "ball": {},
@@ -55,6 +64,9 @@ ROWS = {
     },
     **{f"pooled-2-{n}": spike_slab(n, n_slabs=2) for n in (256, 1024, 4096)},
     **{f"{name}-256": patches(MeanCovariance(*sizes)) for name, sizes in RIVALS.items()},
+    "default-256": PatchFeatures(default_spike_slab(256), random_state=0),
+    **{f"softplus-{n}": beyond(default_spike_slab(n, features="softplus")) for n in (1024, 4096)},
+    **{f"kmeans-root-{n}": beyond(TriangleKMeans(n, n_iter=10)) for n in (1024, 4096)},
     "kmeans-256": patches(TriangleKMeans(256, n_iter=10)),
     "random-patches-256": patches(RandomPatches(256, threshold=0.0)),
     "kmeans-1024": patches(TriangleKMeans(1024, n_iter=10)),

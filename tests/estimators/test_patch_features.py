@@ -88,6 +88,15 @@ class Complement(rbmkit.RBM):
         return 1 - super().transform(X)
 
 
+def test_a_power_acts_on_the_pooled_codes_and_keeps_their_signs():
+    images = noise(5, 12, 16, 3)
+    model = small(PCA(3)).fit(images)
+    means = model.transform(images)
+    assert means.min() < 0 < means.max()
+    roots = model.set_params(power=0.5).transform(images)
+    assert_allclose(roots * abs(roots), means, atol=1e-6)
+
+
 def test_a_subclass_keeps_its_own_transform():
     images = noise(3, 9, 9, 3)
     model = small(Complement(4, n_iter=5, learning_rate=0.1, random_state=0)).fit(images)
@@ -220,7 +229,8 @@ def test_bad_images(images, error, message):
 
 
 @pytest.mark.parametrize(
-    "option", [{"stride": 0}, {"grid": 1.5}, {"pixel_range": -1}, {"both_signs": "no"}]
+    "option",
+    [{"stride": 0}, {"grid": 1.5}, {"pixel_range": -1}, {"both_signs": "no"}, {"power": 0}],
 )
 def test_bad_options(option):
     with pytest.raises(ValueError, match=next(iter(option))):

@@ -1,5 +1,6 @@
 """What the spike-and-slab estimators expose, and how fast their parts move."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -54,9 +55,9 @@ def test_phi_slows_in_a_long_run_and_in_a_crowded_layer():
     assert first_steps(SpikeSlabRBM(4, random_state=0, n_iter=10), X) == pytest.approx(
         3e-4, rel=0.01
     )
-    assert first_steps(SpikeSlabRBM(4, random_state=0, n_iter=100_000), X) == pytest.approx(
-        3e-5, rel=0.01
-    )
+    for sparsity, rate in {None: 3e-5, 0.3: 3e-5, 0.15: 3e-5, 0.05: 9e-5, 0.01: 3e-4}.items():
+        model = SpikeSlabRBM(4, sparsity=sparsity, random_state=0, n_iter=100_000)
+        assert first_steps(model, X) == pytest.approx(rate, rel=0.01)
     wide = np.random.default_rng(0).normal(size=(20, 800))
     assert first_steps(SpikeSlabRBM(1000, n_chains=4, random_state=0), wide) == pytest.approx(
         3e-4 / 4, rel=0.01
@@ -92,6 +93,28 @@ def test_the_length_of_a_run_does_not_choose_its_activity(n_updates):
     assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.1
 
 
+@pytest.mark.parametrize(("n_units", "activity"), [(100, 0.1), (400, 0.05), (2500, 0.02)])
+def test_a_wide_layer_is_sparser(n_units, activity):
+    assert SpikeSlabRBM(n_units, n_iter=0).fit(X).sparsity_ == pytest.approx(activity)
+
+
+@pytest.mark.parametrize("k", [None, 2])
+def test_softplus_features_are_of_the_logits_and_can_be_undone(k):
+    spikes = MODELS["spike-slab"](k=k, learning_rate=0.05, dtype="float64").fit(X)
+    model = copy.deepcopy(spikes).set_params(features="softplus")
+    centred = X - X.mean(0)
+    u = centred @ model.components_.T
+    logits = u**2 / (2 * model.alpha_) + model.mu_ * u - 0.5 * centred**2 @ model.phi_.T
+    codes = model.transform(X)
+    np.testing.assert_allclose(codes, np.logaddexp(0, logits + model.intercept_hidden_), atol=1e-8)
+    expected = spikes.inverse_transform(spikes.transform(X))
+    np.testing.assert_allclose(model.inverse_transform(codes), expected, atol=1e-5)
+    gappy = with_gaps(X[:20])
+    np.testing.assert_allclose(
+        model.transform(gappy), model.transform(model.impute(gappy, mean=True)), atol=0.1
+    )
+
+
 @pytest.mark.parametrize("fit_phi", [True, False])
 def test_pooled_attributes_give_the_features(fit_phi, tmp_path):
     options = {"n_slabs": 3, "features": "both", "learning_rate": 0.05, "dtype": "float64"}
@@ -106,7 +129,9 @@ def test_pooled_attributes_give_the_features(fit_phi, tmp_path):
     np.testing.assert_allclose(load(tmp_path / "pooled.rbm").transform(X), np.c_[spikes, slabs])
 
 
-@pytest.mark.parametrize(("features", "width"), [("spike", 5), ("slab", 10), ("both", 15)])
+@pytest.mark.parametrize(
+    ("features", "width"), [("spike", 5), ("slab", 10), ("both", 15), ("softplus", 5)]
+)
 def test_pooled_features_have_one_width_everywhere(features, width):
     model = MODELS["spike-slab"](n_slabs=2, k=2, features=features).fit(with_gaps(X))
     codes = model.transform(with_gaps(X[:4]))

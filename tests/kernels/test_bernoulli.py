@@ -8,6 +8,7 @@ from tests.kernels.twins import COUNTERS, ROWS, WIDTH, check_twins, noise
 def test_native_kernels_equal_their_twins(scale):
     field, bias = scale * noise(ROWS, WIDTH), noise(WIDTH, seed=1)
     check_twins(bernoulli.mean, field, bias)
+    check_twins(bernoulli.softplus, field, bias)
     check_twins(bernoulli.log_partition, field, bias)
     check_twins(bernoulli.sample, field, bias, COUNTERS)
 

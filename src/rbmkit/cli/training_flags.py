@@ -71,7 +71,7 @@ class ModelFlags:
         _flag("NAME", "ball, lambda, phi_scalar, phi_diagonal, phi_l1 or mixed (spike-slab)."),
     ] = None
     n_slabs: Annotated[Whole, _flag("N", "Slabs pooled under each spike (spike-slab; 1).")] = None
-    features: Annotated[Word, _flag("NAME", "spike, slab or both (spike-slab).")] = None
+    features: Annotated[Word, _flag("NAME", "spike, slab, both or softplus (spike-slab).")] = None
     visible: Annotated[
         list[str] | None,
         _flag("[COLUMN=]KIND", "bernoulli, gaussian, categorical or binned, for one or for all."),

@@ -221,7 +221,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         >>> LogisticRegression().fit(model.transform(X), y)
         """
         fitted, readout = self._fitted, self._readout()
-        return self._map(X, fitted.machine, lambda v: features.of_rows(fitted, v, readout))
+        return self._map(X, fitted.machine, lambda v: readout.of_rows(fitted, v))
 
     @plain_torch()
     def transform_tensor(self, X: Any) -> Tensor:
@@ -241,7 +241,7 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         """
         fitted, readout = self._fitted, self._readout()
         blocks = self._rows(X, fitted.machine).chunks(fitted.machine.rows_per_block)
-        return torch.cat([features.of_rows(fitted, v, readout) for v in blocks])
+        return torch.cat([readout.of_rows(fitted, v) for v in blocks])
 
     @plain_torch()
     def inverse_transform(self, X: Any) -> Any:
@@ -741,9 +741,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         """Set whatever depends on the rows besides the parameters."""
 
-    def _readout(self) -> features.Readout | None:
-        """How features are read off the hidden means, if they are not just the activities."""
-        return None
+    def _readout(self) -> features.Readout:
+        return features.Readout()
 
     def _hidden_from(self, given: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse of ``_readout``."""

@@ -77,12 +77,8 @@ class Defaults:
         return self.n_rows * self.effective_share
 
     def n_iter(self) -> int:
-        """What is learned follows the updates, but a few rows need no more than 500 passes.
-
-        On a ladder, a large model's update costs twice as much and has a better gradient.
-        """
-        is_halved = self._is_on_ladder and not self._is_small
-        return min(math.ceil(USUAL_UPDATES / (1 + is_halved) / self.n_batches), 500)
+        """What is learned follows the updates, but a few rows need no more than 500 passes."""
+        return min(math.ceil(self.n_updates() / self.n_batches), 500)
 
     def gibbs_steps(self) -> int:
         """Below 20,000 weights a sweep costs next to nothing, and more make a better gradient.
@@ -102,6 +98,10 @@ class Defaults:
         return min(shares) if max(shares) < 1 else None
 
     # The rest are not arguments.
+
+    def n_updates(self) -> int:
+        """On a ladder, a large model's update costs twice as much and has a better gradient."""
+        return USUAL_UPDATES // (2 if self._is_on_ladder and not self._is_small else 1)
 
     def initial_activity(self, sparsity: float | None) -> float:
         """A wide layer that starts sparse learns faster, if its chains persist.

@@ -1,6 +1,8 @@
 """From rows to hidden units and back."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,28 +11,74 @@ from torch import Tensor
 from rbmkit.data.table import Table
 from rbmkit.estimators.fitted import Array, Fitted
 from rbmkit.inference.mean_field import posterior_of
+from rbmkit.inference.posterior import Expectations
+from rbmkit.kernels import bernoulli
 from rbmkit.machine.edge import LINEAR
+from rbmkit.machine.machine import Machine
+from rbmkit.machine.tensors import side_by_side
 
-# From the hidden units' mean value and activity to features, or back. See ``Expectations``.
-Readout = Callable[[Tensor, Tensor], Tensor]
+# From features to the hidden units' mean value and activity. See ``Expectations``.
 Inverse = Callable[[Tensor], tuple[Tensor, Tensor]]
 
 
-def of_complete_rows(fitted: Fitted, v: Tensor, readout: Readout | None) -> Tensor:
-    """The features, which with no ``readout`` are the activities."""
-    posterior, rng = posterior_of(fitted.machine, fitted.moments), fitted.learner.rng
-    return readout(*posterior.expectations(v, rng)[1:]) if readout else posterior.activity(v, rng)
+class Readout:
+    """How rows become features. By default they are the hidden units' activities."""
+
+    def of_complete_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        return posterior_of(fitted.machine, fitted.moments).activity(v, fitted.learner.rng)
+
+    def _of_gappy_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        return fitted.expectations(v).activity
+
+    def of_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        gappy = v.sum(1).isnan()
+        if not gappy.any():
+            return self.of_complete_rows(fitted, v)
+        features = self.of_complete_rows(fitted, v.nan_to_num(0.0))
+        features[gappy] = self._of_gappy_rows(fitted, v[gappy]).to(features)
+        return features
 
 
-def of_rows(fitted: Fitted, v: Tensor, readout: Readout | None) -> Tensor:
-    """The same for rows that may have gaps."""
-    gappy = v.sum(1).isnan()
-    if not gappy.any():
-        return of_complete_rows(fitted, v, readout)
-    _, value, activity = fitted.expectations(v[gappy])
-    features = of_complete_rows(fitted, v.nan_to_num(0.0), readout)
-    features[gappy] = (readout(value, activity) if readout else activity).to(features)
-    return features
+@dataclass
+class Slabs(Readout):
+    """E[s h | v], after E[h | v] if ``with_spikes``."""
+
+    with_spikes: bool
+
+    def _chosen(self, means: Expectations) -> Tensor:
+        return torch.cat([means.activity, means.value], 1) if self.with_spikes else means.value
+
+    def of_complete_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        posterior = posterior_of(fitted.machine, fitted.moments)
+        return self._chosen(posterior.expectations(v, fitted.learner.rng))
+
+    def _of_gappy_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        return self._chosen(fitted.expectations(v))
+
+
+class Softplus(Readout):
+    """log(1 + exp x) of each spike's logit x, with any gaps at their means."""
+
+    def of_complete_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        layers: dict[str, Any] = fitted.machine.odd
+        return side_by_side(
+            bernoulli.softplus(layers[name].drive(inputs), layers[name].bias)
+            for name, inputs in fitted.machine.up(v).items()
+        )
+
+    def _of_gappy_rows(self, fitted: Fitted, v: Tensor) -> Tensor:
+        return self.of_complete_rows(fitted, fitted.filled(v))
+
+    @staticmethod
+    def spikes(machine: Machine, features: Tensor) -> Tensor:
+        """E[h | v] from the features."""
+        layers: list[Any] = [*machine.odd.values()]
+        positive = features.clamp(min=1e-30)
+        logits = (positive + (-(-positive).expm1()).log()).split([x.size for x in layers], 1)
+        return side_by_side(
+            layer.gate.mean(x, torch.zeros_like(layer.bias))
+            for layer, x in zip(layers, logits, strict=True)
+        )
 
 
 def visible_means(fitted: Fitted, features: Table, inverse: Inverse) -> Array:

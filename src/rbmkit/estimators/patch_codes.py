@@ -11,7 +11,7 @@ from torch import Tensor
 
 from rbmkit.data.patches import CONTRAST_FLOOR, Whitening
 from rbmkit.estimators.base import BaseRBM
-from rbmkit.estimators.features import of_complete_rows
+from rbmkit.estimators.features import Readout
 from rbmkit.kernels.patches import centred_patches
 from rbmkit.kernels.products import matmul
 
@@ -53,7 +53,8 @@ class PatchCoder:
         estimator = self._estimator
         if self._takes_units:
             units = rows.to(estimator.machine_.like)
-            return of_complete_rows(estimator._fitted, units, estimator._readout()).float()
+            readout: Readout = estimator._readout()
+            return readout.of_complete_rows(estimator._fitted, units).float()
         codes = estimator.transform(rows.numpy())
         dense = codes.toarray() if sparse.issparse(codes) else codes
         return torch.from_numpy(np.require(dense, np.float32, ["C", "W", "E"]))

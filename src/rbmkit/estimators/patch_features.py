@@ -18,7 +18,7 @@ from torch import Tensor
 
 from rbmkit.data.images import check_images, image_at, image_name, white_level
 from rbmkit.data.patches import Whitening, normalise_contrast, sample_patches
-from rbmkit.estimators.arguments import flag, whole
+from rbmkit.estimators.arguments import flag, number, whole
 from rbmkit.estimators.patch_codes import PatchCoder
 from rbmkit.estimators.persistence import Savable, from_state, to_state
 from rbmkit.estimators.plain_torch import plain_torch
@@ -48,6 +48,8 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
     stride : pixels between the patches that ``transform`` encodes.
     grid : cells along each side. The output has ``grid**2`` columns for each of the estimator's.
     both_signs : also encode each whitened patch's negative, which doubles the columns.
+    power : each cell's mean code is raised to this, and keeps its sign. 0.5 helps a linear
+        classifier where the codes are unbounded.
     max_patches : the most patches to fit on, drawn in equal shares from the images.
     fit_stride : pixels between the patches drawn from. ``patch_size`` makes them disjoint.
     pixel_range : the distance from black to white in images that are not uint8, uint16 or bool.
@@ -68,6 +70,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         stride: int = 1,
         grid: int = 3,
         both_signs: bool = False,
+        power: float = 1.0,
         max_patches: int = 160_000,
         fit_stride: int = 1,
         pixel_range: float | str = "auto",
@@ -78,6 +81,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         self.stride = stride
         self.grid = grid
         self.both_signs = both_signs
+        self.power = power
         self.max_patches = max_patches
         self.fit_stride = fit_stride
         self.pixel_range = pixel_range
@@ -157,6 +161,8 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         for batch in self._batches(images):
             pooled = out.new_zeros(len(batch), *shape, device=coder.device)
             self._pool_into(pooled, batch, coder)
+            if self.power != 1:
+                pooled = pooled.abs().pow_(self.power).copysign_(pooled)
             out[start : start + len(batch)] = pooled
             start += len(batch)
         return out.flatten(1)
@@ -180,6 +186,7 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
         for name in ("patch_size", "stride", "grid", "max_patches", "fit_stride"):
             whole(name, getattr(self, name), 2 if name in ("patch_size", "max_patches") else 1)
         flag("both_signs", self.both_signs)
+        number("power", self.power)
         given: object = self.pixel_range
         if given != "auto" and not (isinstance(given, Real) and 0 < float(given) < math.inf):
             raise ValueError(f"pixel_range must be 'auto' or a positive number, not {given!r}.")

@@ -17,7 +17,7 @@ from rbmkit.estimators.attributes import as_array, read_only
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.defaults import USUAL_UPDATES, Defaults
 from rbmkit.estimators.docstrings import with_parameters_of
-from rbmkit.estimators.features import Readout
+from rbmkit.estimators.features import Readout, Slabs, Softplus
 from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.fitting import Design
 from rbmkit.machine.build import Blueprint
@@ -29,11 +29,13 @@ from rbmkit.training.penalties import phi_is_tied
 
 SLAB_RATE = 1e-3
 _BALL_MARGIN = 1.25
-_READOUTS: dict[str, Readout | None] = {
-    "spike": None,
-    "slab": lambda slabs, spikes: slabs,
-    "both": lambda slabs, spikes: torch.cat([spikes, slabs], 1),
+_READOUTS = {
+    "spike": Readout(),
+    "slab": Slabs(with_spikes=False),
+    "both": Slabs(with_spikes=True),
+    "softplus": Softplus(),
 }
+_PHI_ACTIVITY = 0.15  # From this activity up, Φ travels as far as the usual updates take it.
 
 
 class SpikeSlabDefaults(Defaults):
@@ -45,25 +47,35 @@ class SpikeSlabDefaults(Defaults):
         Adam moves a parameter by at most the rate in an update. So where few rows cut the run of a
         small model short, the rate rises in proportion, as far as ten times.
         """
-        is_cut_short = is_auto(self.given["n_iter"]) and self.machine.work_per_row <= 20_000
+        is_cut_short = is_auto(self.given["n_iter"]) and self._is_small
         shortfall = USUAL_UPDATES / (self.n_iter() * self.n_batches) if is_cut_short else 1
         return SLAB_RATE * min(max(shortfall, 1), 10) * self._sgd_factor
+
+    def n_updates(self) -> int:
+        """Filters of unit length turn slowly, and a large model's are still far from settled."""
+        is_large = self.machine.is_dense and not self._is_small
+        return super().n_updates() * (2 if is_large else 1)
 
     def weight_decay(self) -> float:
         """A filter's length is fixed, so there is nothing to decay."""
         return 0.0
 
     def sparsity(self) -> float | None:
-        """On image patches, a tenth is near the best target in short runs and in long ones."""
+        """√N spikes on. A fixed share of a wide layer is more spikes than a row has values."""
         share = super().sparsity()
         if share is None:
-            return 0.1
+            return min(0.1, self.machine.n_hidden**-0.5)
         # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
         return share / 2 if phi_is_tied(self.machine, "hidden") else share
 
     def phi_rate(self, n_updates: int) -> float:
-        """Φ may travel as far in any run. Going further, it takes over from Λ and the slabs."""
-        return min(1.0, USUAL_UPDATES / max(1, n_updates))
+        """Φ may travel as far in any run. Going further, it takes over from Λ and the slabs.
+
+        Only active spikes add their Φ, so it may go further where fewer are on. Held back there,
+        it leaves the bias to keep units sparse, and their means saturate.
+        """
+        activity = min(self.value("sparsity") or 1.0, _PHI_ACTIVITY)
+        return min(1.0, USUAL_UPDATES * (_PHI_ACTIVITY / activity) / max(1, n_updates))
 
 
 @dataclass(eq=False, repr=False)
@@ -146,10 +158,10 @@ class BaseSpikeSlabRBM(BaseRBM):
     @property
     def _n_features_out(self) -> int:
         machine = self._fitted.machine
-        n_slabs = 0 if self.features == "spike" else sum(machine.value_sizes)
+        n_slabs = sum(machine.value_sizes) if self.features in ("slab", "both") else 0
         return n_slabs + (0 if self.features == "slab" else machine.n_hidden)
 
-    def _readout(self) -> Readout | None:
+    def _readout(self) -> Readout:
         return _READOUTS[choice("features", self.features, tuple(_READOUTS))]
 
     def _hidden_from(self, given: Tensor) -> tuple[Tensor, Tensor]:
@@ -159,7 +171,8 @@ class BaseSpikeSlabRBM(BaseRBM):
             return given[:, n_spikes:], given[:, :n_spikes]
         if self.features == "slab":
             return given, self._fitted.moments.activity.expand(len(given), -1)
-        return repeated(given, len(mu) // n_spikes) * mu, given
+        spikes = Softplus.spikes(self.machine_, given) if self.features == "softplus" else given
+        return repeated(spikes, len(mu) // n_spikes) * mu, spikes
 
     def visible_distribution(self, spikes: Any) -> tuple[Array, Array]:
         """The Gaussian p(x | h), with the slabs summed out and any ball left out.
@@ -219,10 +232,11 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     radius : in standardised units. ``"auto"`` is 1.25 times the distance of the farthest row.
     fit_mu, fit_phi : whether μ and Φ are learned. With both off this is the original ssRBM. A
         constraint on Φ still sets the part of Φ that it needs.
-    features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v], or
-        ``"both"``, spikes first.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.1. With a limit it is
-        k / N, or half that under a constraint on Φ.
+    features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v],
+        ``"both"``, spikes first, or ``"softplus"`` for log(1 + exp x) of each spike's logit x,
+        which goes on growing where E[h | v] has reached 1.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 1/√N, at most 0.1. With a
+        limit it is k / N, or half that under a constraint on Φ.
     """
 
     _: KW_ONLY

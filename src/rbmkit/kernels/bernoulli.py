@@ -6,5 +6,6 @@ from rbmkit.kernels.torch import bernoulli as twins
 
 mean = dispatch(twins.mean, numba_kernels.mean)
 sample = dispatch(twins.sample, numba_kernels.sample)
+softplus = dispatch(twins.softplus, numba_kernels.softplus)
 log_partition = dispatch(twins.log_partition, numba_kernels.log_partition)
 weighted = dispatch(twins.weighted, numba_kernels.weighted)

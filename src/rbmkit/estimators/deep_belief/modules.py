@@ -107,7 +107,7 @@ class BinStatistics(nn.Module):
 
 
 class SpikeSlab(nn.Module):
-    """E[h | v], E[s h | v] or both, from the logits u²/(2α) + μu - ½ v'Φv + b with u = v'W."""
+    """The layer's ``features``, from the logits u²/(2α) + μu - ½ v'Φv + b with u = v'W."""
 
     def __init__(
         self,
@@ -133,6 +133,8 @@ class SpikeSlab(nn.Module):
         logits = pooled(drive(u, None, self.log_alpha, mu), n_slabs)
         if self.phi is not None:
             logits = logits - 0.5 * self.phi(v.square())
+        if self.features == "softplus":
+            return nn.functional.softplus(logits + self.bias)
         spikes: Tensor = self.gate(logits + self.bias)
         if self.features == "spike":
             return spikes

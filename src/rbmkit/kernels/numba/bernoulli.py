@@ -40,10 +40,23 @@ def _sample(field: Any, bias: Any, counters: Any, out: Any) -> None:
 
 
 @helper
+def _softplus_row(field: Any, bias: Any, out: Any) -> None:
+    for j in range(len(out)):
+        logit = field[j] + bias[j]  # Far below zero, the series would meet slow denormals.
+        out[j] = softplus_of(f32(-40.0) if logit < f32(-40.0) else logit)
+
+
+@threaded
+def _softplus(field: Any, bias: Any, out: Any) -> None:
+    for row in prange(len(out)):
+        _softplus_row(field[row], bias, out[row])
+
+
+@helper
 def _log_partition_row(field: Any, bias: Any) -> Any:
     total = f32(0.0)
     for j in range(len(field)):
-        total += softplus(field[j] + bias[j])
+        total += softplus_of(field[j] + bias[j])
     return total
 
 
@@ -72,6 +85,13 @@ def mean(field: Tensor, bias: Tensor) -> Tensor:
     values = field.contiguous().numpy()
     out = np.empty(values.shape, np.float32)
     _mean(_WORK * out.size, values, bias.numpy(), out)
+    return torch.from_numpy(out)
+
+
+def softplus(field: Tensor, bias: Tensor) -> Tensor:
+    values = field.contiguous().numpy()
+    out = np.empty(values.shape, np.float32)
+    _softplus(_WORK * out.size, values, bias.numpy(), out)
     return torch.from_numpy(out)
 
 

@@ -14,9 +14,13 @@ def sample(field: Tensor, bias: Tensor, counters: Tensor) -> Tensor:
     return (uniform(counters, field.shape[1]) < mean(field, bias)).to(field.dtype)
 
 
+def softplus(field: Tensor, bias: Tensor) -> Tensor:
+    return -torch.nn.functional.logsigmoid(-(field + bias))
+
+
 def log_partition(field: Tensor, bias: Tensor) -> Tensor:
     """Σ_j softplus(logit_j) for each row."""
-    return -torch.nn.functional.logsigmoid(-(field + bias)).sum(1)
+    return softplus(field, bias).sum(1)
 
 
 def weighted(p: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
