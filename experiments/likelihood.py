@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments.common import WORK, Results, parser
-from rbmkit import RBM, CardinalityRBM
+from rbmkit import RBM, CardinalityRBM, DeepBoltzmannMachine
 from rbmkit.datasets import load_binary, load_reference_rbm
 from rbmkit.exceptions import RBMWarning
 
@@ -43,6 +43,11 @@ SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
         "mnist",
         CardinalityRBM,
         [_LARGE | {"k": 50, "n_iter": 40, "learning_rate": 2e-3, "weight_decay": 5e-5}],
+    ),
+    "mnist-deep": (
+        "mnist",
+        DeepBoltzmannMachine,
+        [{"gibbs_steps": 3, "n_iter": 40, "learning_rate": 2e-3, "weight_decay": 5e-5}],
     ),
 }
 _VALIDATION_STEPS = 3000

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from experiments.cifar.pipeline import cached_cifar
 from experiments.common import Results, parser
 from experiments.likelihood import cautious_score
-from rbmkit import RBM, SpikeSlabRBM
+from rbmkit import RBM, DeepBoltzmannMachine, SpikeSlabRBM
 from rbmkit.data.patches import Whitening, extract_patches
 
 _BUDGET = {"algorithm": "pcd", "n_iter": 6, "random_state": 0, "sparsity": None}
@@ -33,6 +33,7 @@ MODELS = {
     "lambda": _spike_slab(constraint="lambda"),
     "phi_scalar": _spike_slab(constraint="phi_scalar"),
     "phi_diagonal": _spike_slab(constraint="phi_diagonal"),
+    "two-layers": DeepBoltzmannMachine((256, 128), first="spike_slab", **_BUDGET),
 }
 
 

@@ -166,6 +166,19 @@ def references(data: Path, name: str) -> dict[str, float]:
     return _rounded(likeness(pd.DataFrame(rows), alignment, weights))
 
 
+def boltzmann_dca(data: Path, n_epochs: int) -> dict[str, float]:
+    """``adabmDCA`` 1.0, with a tenth of its usual chains and five times its rate, to suit a CPU."""
+    import adabmDCA
+
+    alignment, weights = family(data, "Kunitz")
+    path = data / "proteins" / "Kunitz_domain_MSA.fasta"
+    settings = {"n_chains": 1000, "learning_rate": 0.05, "max_epochs": n_epochs, "device": "cpu"}
+    trained = adabmDCA.train_model(str(path), **settings)
+    scores = adabmDCA.compute_contact_map(model=trained.model, device="cpu")
+    chains = pd.DataFrame(np.array(list(ALPHABET))[trained.chains.argmax(-1).numpy()])
+    return _rounded(precisions(scores, data) | likeness(chains, alignment, weights))
+
+
 def validation(data: Path, name: str, decay: float) -> dict[str, float]:
     """Held-out sequences follow the weights, and have no neighbour of 80% among the others."""
     alignment, weights = family(data, name)
@@ -194,6 +207,7 @@ def main() -> None:
     arguments.add_argument("--seeds", nargs="*", type=int, default=[0, 1, 2])
     arguments.add_argument("--steps", type=int, help="sweeps for the samples")
     arguments.add_argument("--algorithm", default="auto")
+    arguments.add_argument("--adabmdca", type=int, metavar="EPOCHS", help="also train that peer")
     arguments.add_argument("--decay", action="store_true")
     arguments.add_argument("--figure", action="store_true")
     given, results = arguments.parse_args(), Results("proteins")
@@ -207,6 +221,10 @@ def main() -> None:
     else:
         for name in ("mean-field DCA", "redrawn data", "independent sites"):
             results.once(f"Kunitz {name}", partial(references, given.data, name))
+        if n_epochs := given.adabmdca:
+            results.once(
+                f"Kunitz adabmDCA {n_epochs}", partial(boltzmann_dca, given.data, n_epochs)
+            )
         for seed in given.seeds:
             run, name = Run(seed, given.algorithm), f"{given.algorithm} seed {seed}"
             results.once(f"Kunitz RBM {name}", partial(structure, given.data, run))

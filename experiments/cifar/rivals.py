@@ -27,7 +27,8 @@ Channels = dict[str, Tensor]
 SQUARES = "squares"
 RMS_FLOOR = 0.01
 # The edge holds P times this, and the statistic is divided by it. So Adam moves P that much slower.
-POOLING_SCALE = 30.0
+# At 30, every column of P went flat before the filters had learned anything.
+POOLING_SCALE = 1000.0
 _KEPT_VARIANCE = 0.99
 _EPOCHS_A_STAGE = 8
 
@@ -170,9 +171,9 @@ class MeanCovariance(TransformerMixin, BaseEstimator):
     kind: str
     n_factors: int
     n_mean: int
-    n_iter: int = 63
-    learning_rate: float = 2e-3
-    n_leaps: int = 20
+    n_iter: int = 4
+    learning_rate: float = 5e-3
+    n_leaps: int = 10
     device: str = "cpu"
     random_state: int = 0
 

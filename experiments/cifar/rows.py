@@ -79,6 +79,7 @@ FINALISTS = {
     for percent, lengths in {5: [7], 10: [7, 20], 12: [40], 15: [7, 126], 20: [63]}.items()
     for n_iter in lengths
 } | {
+    "default-13-epochs": PatchFeatures(default_spike_slab(256, n_iter=13), random_state=0),
     "activity-15-more-patches": on_more_patches(),
     "activity-12-more-patches": on_more_patches(sparsity=0.12),
     "activity-15-more-patches-3-sweeps": on_more_patches(gibbs_steps=3),
@@ -102,10 +103,6 @@ TRIALS = {
     "ss-activity-5-rate-5e-4": spike_slab(n_iter=6, sparsity=0.05, learning_rate=5e-4),
     "ss-k-12": spike_slab(n_iter=6, k=12, sparsity="auto"),
     "ss-activity-5-pooled-2": spike_slab(n_iter=6, sparsity=0.05, n_slabs=2),
-    **{
-        f"{name}-1-epoch": patches(MeanCovariance(*sizes, n_iter=1, learning_rate=5e-3, n_leaps=10))
-        for name, sizes in RIVALS.items()
-    },
     "ss-cd": spike_slab(n_iter=6, algorithm="cd"),
     "ss-penalty-10": spike_slab(n_iter=6, sparsity_weight=10.0),
     "ss-decay": spike_slab(n_iter=6, weight_decay=0.03),

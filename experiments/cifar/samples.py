@@ -15,7 +15,13 @@ from rbmkit import ConvSpikeSlabRBM
 from rbmkit.data.patches import normalise_contrast
 
 SIZES = {
-    "small": {"n_components": 32, "filter_size": 7, "n_global": 100, "n_iter": 6},
+    "small": {
+        "n_components": 32,
+        "filter_size": 7,
+        "n_global": 50,
+        "n_iter": 5,
+        "learning_rate": 2.5e-3,
+    },
     "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "n_iter": 32},
 }
 _SHAPE = (32, 32, 3)

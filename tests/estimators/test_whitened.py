@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from rbmkit import ConvSpikeSlabRBM, PatchFeatures, load
+from rbmkit.core import RandomStream
+from rbmkit.sampling.renewal import RenewedChains
+from rbmkit.sampling.sampler import PersistentChains
 from tests.estimators.examples import MODELS, reals, saved_bytes, with_gaps
 from tests.oracles.statistics import LIMIT, distance
 
@@ -126,3 +129,19 @@ def test_what_needs_plain_pixels_is_refused():
     for method in (model.couplings, model.contacts, model.visible_distribution):
         with pytest.raises(ValueError, match=f"{method.__name__} is not defined with whitening"):
             method(PAIRS)
+
+
+@either
+def test_only_a_sphere_renews_its_chains(sphere):
+    assert isinstance(pair_model(sphere)._fitted.learner.sampler, RenewedChains) == sphere
+
+
+def test_renewal_puts_its_share_of_the_chains_back_on_the_sphere():
+    machine, start = pair_model(True).machine_, torch.ones(4000, 2)
+    states = []
+    for sampler in (PersistentChains(), RenewedChains(1, life=4)):
+        states.append(sampler.init(start))
+        sampler.contrast(machine, states[-1], start[:1], RandomStream(0))
+    plain, renewed = (state.samples for state in states)
+    assert (plain != renewed).any(1).float().mean() == pytest.approx(1 / 4, abs=0.03)
+    torch.testing.assert_close(renewed.square().sum(1), torch.full((4000,), 2.0))

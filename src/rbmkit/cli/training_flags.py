@@ -155,6 +155,7 @@ class PatchFlags:
     patch_size: Annotated[Whole, _flag("N", "Images: the side of a patch (8).")] = None
     stride: Annotated[Whole, _flag("N", "Images: pixels between encoded patches (1).")] = None
     grid: Annotated[Whole, _flag("N", "Images: pooling cells along each side (3).")] = None
+    power: Annotated[Real, _flag("X", "Images: a power for the pooled codes, such as 0.5.")] = None
     max_patches: Annotated[Whole, _flag("N", "Images: the most patches to fit on.")] = None
 
     def given(self) -> dict[str, Any]:

@@ -437,20 +437,13 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         >>> filled = model.impute(table)
         >>> copies = model.impute(table, n_draws=20)
         """
-        fitted, n_steps, mean = self._fitted, whole("n_steps", n_steps), flag("mean", mean)
-        flat = self._flat(X, fitted.machine)
-        if n_draws is None:
-            seed, rows = seed_from(random_state or 0), self._rows(flat, fitted.precise)
-            return self._shaped(
-                gaps.with_estimates(
-                    fitted, flat, rows, n_steps, seed, snap=not mean, verbose=self.verbose
-                )
-            )
-        if mean:
+        flat, n_steps = self._flat(X, self._fitted.machine), whole("n_steps", n_steps)
+        if flag("mean", mean) and n_draws is not None:
             raise ValueError("Ask for either mean=True or n_draws, not both.")
-        rows, rng = self._rows(flat, fitted.machine), self._rng(random_state)
-        n_draws = whole("n_draws", n_draws)
-        copies = gaps.drawn_copies(fitted, flat, rows, n_steps, rng, n_draws, self.verbose)
+        if n_draws is None:
+            seed = seed_from(random_state or 0)
+            return self._shaped(self._with_estimates(flat, n_steps, seed, snap=not mean))
+        copies = self._with_draws(flat, n_steps, self._rng(random_state), whole("n_draws", n_draws))
         return [self._shaped(copy) for copy in copies]
 
     @plain_torch()
@@ -740,6 +733,16 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
     def _adapt_to(self, machine: Machine, rows: Rows) -> None:
         """Set whatever depends on the rows besides the parameters."""
+
+    def _with_estimates(self, flat: Any, n_steps: int, seed: int, *, snap: bool) -> Any:
+        fitted, rows = self._fitted, self._rows(flat, self._fitted.precise)
+        return gaps.with_estimates(
+            fitted, flat, rows, n_steps, seed, snap=snap, verbose=self.verbose
+        )
+
+    def _with_draws(self, flat: Any, n_steps: int, rng: RandomStream, n_draws: int) -> list[Any]:
+        fitted, rows = self._fitted, self._rows(flat, self._fitted.machine)
+        return gaps.drawn_copies(fitted, flat, rows, n_steps, rng, n_draws, self.verbose)
 
     def _readout(self) -> features.Readout:
         return features.Readout()

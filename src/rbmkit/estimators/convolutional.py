@@ -15,15 +15,15 @@ from rbmkit.data.rows import Rows
 from rbmkit.data.table import Table, as_table
 from rbmkit.data.whitened import WhitenedEncoding
 from rbmkit.estimators import attributes, memory
-from rbmkit.estimators.arguments import flag, is_auto, number, seed_from, whole
+from rbmkit.estimators.arguments import flag, is_auto, number, whole
 from rbmkit.estimators.attributes import as_array, read_only
 from rbmkit.estimators.base import BaseRBM
 from rbmkit.estimators.docstrings import with_parameters_of
-from rbmkit.estimators.fitted import DRAWING_SWEEPS, Array
+from rbmkit.estimators.fitted import Array
 from rbmkit.estimators.fitting import Design
 from rbmkit.estimators.pixel_fills import filled_copies
-from rbmkit.estimators.plain_torch import plain_torch
 from rbmkit.estimators.spike_slab import BaseSpikeSlabRBM, SpikeSlabDefaults
+from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.build import Blueprint
 from rbmkit.machine.machine import Machine
 
@@ -56,6 +56,10 @@ class ConvolutionalDefaults(SpikeSlabDefaults):
         """On a sphere, a step in all of a global unit's Φ is just D/2 steps in its bias."""
         rate = super().phi_rate(n_updates)
         return rate if self.machine.has_closed_forms else min(rate, 0.05)
+
+    def chain_life(self) -> int:
+        """On a sphere, chains from noise take about a tenth of this to settle."""
+        return 0 if self.machine.has_closed_forms else 500
 
 
 @with_parameters_of(BaseRBM)
@@ -144,56 +148,32 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
         if machine.has_closed_forms:  # A sphere needs no ball.
             super()._adapt_to(machine, rows)
 
-    @plain_torch()
-    def impute(
+    def _with_estimates(self, flat: Any, n_steps: int, seed: int, *, snap: bool) -> Any:
+        if isinstance(encoding := self._fitted.encoding, WhitenedEncoding):
+            return self._pixel_fills(encoding, flat, n_steps, seed, 1, snap=snap)[0]
+        return super()._with_estimates(flat, n_steps, seed, snap=snap)
+
+    def _with_draws(self, flat: Any, n_steps: int, rng: RandomStream, n_draws: int) -> list[Any]:
+        if isinstance(encoding := self._fitted.encoding, WhitenedEncoding):
+            return self._pixel_fills(encoding, flat, n_steps, rng, n_draws, snap=True)
+        return super()._with_draws(flat, n_steps, rng, n_draws)
+
+    def _pixel_fills(
         self,
-        X: Any,
+        encoding: WhitenedEncoding,
+        flat: Any,
+        n_steps: int,
+        source: int | RandomStream,
+        n_copies: int,
         *,
-        mean: bool = False,
-        n_draws: int | None = None,
-        n_steps: int = DRAWING_SWEEPS,
-        random_state: Any = None,
-    ) -> Any:
-        """Fill the missing pixels, and leave every other one untouched.
-
-        Parameters
-        ----------
-        X : images like the training data, with NaN for a gap.
-        mean : whether fills are left as means, even where the pixels are whole numbers.
-        n_draws : if given, each gap is drawn from its conditional distribution, in so many copies.
-        n_steps : the sweeps that an estimate averages, or that come before a draw. With
-            ``whiten`` each is a Hamiltonian trajectory, which costs about twenty sweeps.
-        random_state : the seed.
-
-        Returns
-        -------
-        A filled copy of ``X``, or a list of ``n_draws`` of them.
-
-        Examples
-        --------
-        >>> images[:, 12:20, 12:20] = numpy.nan
-        >>> inpainted = model.impute(images)
-        """
-        machine, encoding = self._fitted.machine, self._fitted.encoding
-        if not isinstance(encoding, WhitenedEncoding):
-            return super().impute(
-                X, mean=mean, n_draws=n_draws, n_steps=n_steps, random_state=random_state
-            )
-        if flag("mean", mean) and n_draws is not None:
-            raise ValueError("Ask for either mean=True or n_draws, not both.")
-        n_steps = whole("n_steps", n_steps)
-        n_copies = 1 if n_draws is None else whole("n_draws", n_draws)
-        source = seed_from(random_state or 0) if n_draws is None else self._rng(random_state)
-        flat, pixels = self._flat(X, machine), encoding.pixels
+        snap: bool,
+    ) -> list[Any]:
+        machine, pixels = self._fitted.machine, encoding.pixels
         table = pixels.align(as_table(flat), type(self).__name__)
         rows = Rows(table, pixels, dtype=machine.dtype, device=machine.device)
         standard = torch.cat([*rows.chunks()])
         filled = filled_copies(machine, encoding, standard, n_steps, source, n_copies, self.verbose)
-        copies = [
-            self._shaped(pixels.fill(flat, copy.numpy(force=True), snap=not mean))
-            for copy in filled
-        ]
-        return copies[0] if n_draws is None else copies
+        return [pixels.fill(flat, copy.numpy(force=True), snap=snap) for copy in filled]
 
     couplings = _of_plain_pixels(BaseRBM.couplings)
     contacts = _of_plain_pixels(BaseRBM.contacts)

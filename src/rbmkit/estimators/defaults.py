@@ -115,6 +115,10 @@ class Defaults:
         """Only slabs have a Φ."""
         return 1.0
 
+    def chain_life(self) -> int:
+        """Chains that mix need no renewal, which biases the gradient."""
+        return 0
+
     def l1_ramp(self, n_updates: int) -> int:
         """Weights start so small that their gradient is below any useful λ, and would stay at 0."""
         return max(1, min(n_updates, USUAL_UPDATES) // 2)
@@ -178,6 +182,7 @@ class Defaults:
             initial_activity=self.initial_activity(sparsity),
             phi_rate=self.phi_rate(n_iter * self.n_batches),
             l1_ramp=self.l1_ramp(n_iter * self.n_batches),
+            chain_life=self.chain_life(),
             n_restarts=self.n_restarts(),
             noise_decay=self.noise_decay(),
         )

@@ -54,7 +54,7 @@ class SpikeSlabDefaults(Defaults):
     def n_updates(self) -> int:
         """Filters of unit length turn slowly, and a large model's are still far from settled."""
         is_large = self.machine.is_dense and not self._is_small
-        return super().n_updates() * (2 if is_large else 1)
+        return super().n_updates() * (3 if is_large else 1)
 
     def weight_decay(self) -> float:
         """A filter's length is fixed, so there is nothing to decay."""

@@ -15,6 +15,7 @@ from rbmkit.machine.fused import FusedMachine
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments, hidden_activities, initialise
 from rbmkit.machine.tensors import Parameters, side_by_side
+from rbmkit.sampling.renewal import RenewedChains
 from rbmkit.sampling.replica_exchange import ParallelTempering
 from rbmkit.sampling.sampler import ContrastiveDivergence, PersistentChains, Sampler, SamplerState
 from rbmkit.sampling.temperatures import TemperedMachine
@@ -27,7 +28,11 @@ from rbmkit.training.whitening import Whitening
 _ACTIVITY_DECAY = 0.9
 
 SAMPLERS: dict[str, Callable[[Settings, Moments], Sampler]] = {
-    "pcd": lambda settings, _: PersistentChains(settings.gibbs_steps),
+    "pcd": lambda settings, _: (
+        RenewedChains(settings.gibbs_steps, settings.chain_life)
+        if settings.chain_life
+        else PersistentChains(settings.gibbs_steps)
+    ),
     "ptt": lambda settings, _: PersistentChains(settings.gibbs_steps),
     "cd": lambda settings, _: ContrastiveDivergence(settings.gibbs_steps),
     "pt": lambda settings, moments: ParallelTempering(
