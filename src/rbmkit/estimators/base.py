@@ -341,7 +341,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
         machine = samples.sampled_machine(fitted.machine, beta, hidden)
         if held is not None:
             machine, n_samples = held.machine(machine), held.n_draws(n_samples)
-        rows, rng = None if start is None else self._rows(start, machine), self._rng(random_state)
+        rows = None if start is None else self._rows(start, fitted.machine)
+        rng = self._rng(random_state)
         v, doubts = samples.sample(
             fitted,
             machine,
