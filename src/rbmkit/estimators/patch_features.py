@@ -62,6 +62,8 @@ class PatchFeatures(Savable, TransformerMixin, BaseEstimator):  # type: ignore[m
     n_codes_ : the number of columns that the estimator gives for a patch.
     """
 
+    power = 1.0  # For pickles from the first release, which had no such argument.
+
     def __init__(
         self,
         estimator: Any,
