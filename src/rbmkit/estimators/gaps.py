@@ -67,10 +67,6 @@ def with_sampled_estimates(fitted: Fitted, X: Any, rows: Rows, n_sweeps: int, *,
     return _filled(fitted, X, rows, filled, lambda _: None, snap=snap)
 
 
-def with_draws(fitted: Fitted, X: Any, rows: Rows, n_sweeps: int, rng: RandomStream) -> Any:
-    return drawn_copies(fitted, X, rows, n_sweeps, rng, 1, 0)[0]
-
-
 def drawn_copies(
     fitted: Fitted, X: Any, rows: Rows, n_sweeps: int, rng: RandomStream, n_draws: int, verbose: int
 ) -> list[Any]:

@@ -37,7 +37,7 @@ class TableDefaults(Defaults):
         This is a fixed prior on a unit's summed weights, so it fades as rows are added.
         """
         n_statistics = self.machine.visible.channels[LINEAR]
-        return 0.08 * n_statistics / max(self.n_rows * self.effective_share, 100)
+        return 0.08 * n_statistics / max(self._n_effective, 100)
 
     def learning_rate(self) -> float:
         """Only a few of a column's statistics are far from 0 in a row, so steps can be longer."""

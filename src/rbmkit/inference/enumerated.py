@@ -70,7 +70,8 @@ def free_energy(machine: Machine, rows: Tensor) -> Tensor:
 
 
 def expectations(machine: Machine, rows: Tensor) -> Expectations:
-    widths = rows.shape[1], machine.n_hidden, machine.n_hidden
+    """Exact means given each row's observed entries."""
+    widths = rows.shape[1], sum(machine.value_sizes), machine.n_hidden
     totals = [rows.new_zeros(len(rows), width) for width in widths]
     for x, owner in _completions(machine, rows):
         inputs = machine.up(x)

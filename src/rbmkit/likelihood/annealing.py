@@ -10,6 +10,7 @@ from rbmkit.inference.clamped import replicated
 from rbmkit.inference.posterior import padded
 from rbmkit.kernels.random import RandomStream
 from rbmkit.sampling.ladder import Ladder
+from rbmkit.sampling.population import at_quantiles
 from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
 
 
@@ -30,9 +31,9 @@ def forward(ladder: Ladder, n_chains: int, rng: RandomStream) -> tuple[Estimate,
     log_weights, ends = ladder.walk(start, range(len(ladder))[::-1], rng)
     ratio = _log_mean(log_weights)
     quantiles = (torch.arange(n_chains, device=ends.device) + rng.uniform(1, 1)[0]) / n_chains
-    chosen = torch.searchsorted(torch.softmax(log_weights, 0).cumsum(0), quantiles.double())
+    chosen = at_quantiles(torch.softmax(log_weights, 0), quantiles)
     value = float(ladder.base_log_partition()) + ratio.value
-    return Estimate(value, ratio.stderr), ends[chosen.clamp(max=n_chains - 1)]
+    return Estimate(value, ratio.stderr), ends[chosen]
 
 
 def reverse(ladder: Ladder, samples: Tensor, rng: RandomStream) -> Estimate:

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass, replace
 
-import torch
 from torch import Tensor
 
 from rbmkit.kernels.random import RandomStream
@@ -12,6 +11,7 @@ from rbmkit.likelihood.exact import cheapest_enumeration, enumerate_log_partitio
 from rbmkit.machine.layers.gated import Gated
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
+from rbmkit.machine.tensors import cycled
 from rbmkit.machine.unrolled import UnrolledSpikeSlab, has_slabs
 from rbmkit.sampling.population import Population, climb, walk
 from rbmkit.sampling.temperatures import Temperatures, TemperedMachine
@@ -109,7 +109,7 @@ def annealed_log_partition(
         up, start = annealing.forward(ladder, n_chains, rng)
         # Training chains may hold modes that annealing never found, so they make the better check.
         if chains is not None:
-            start = chains[torch.arange(n_chains, device=chains.device) % len(chains)]
+            start = cycled(chains, n_chains)
         start = machine.sweep(start, rng, n_sweeps=steps // 4)
         result = _combine(up, annealing.reverse(ladder, start, rng), is_proper)
         if result.stderr < _WANTED_STDERR:
@@ -125,7 +125,7 @@ def trajectory_log_partition(
     The descent has fewer rows, so it may fall a little short of a climb that is right.
     """
     machine = ladder.machine
-    start = chains[torch.arange(max(len(up.rows) // 5, 2), device=chains.device) % len(chains)]
+    start = cycled(chains, max(len(up.rows) // 5, 2))
     start = machine.sweep(start, rng, n_sweeps=ladder.oldest // 8)
     down = walk(ladder, Population.of(start), range(len(ladder)), trajectory.clusters, rng)
     reverse = float(ladder.base_log_partition()) - down.log_partition

@@ -78,6 +78,11 @@ def side_by_side(blocks: Iterable[Tensor]) -> Tensor:
     return torch.cat([first, *rest], -1) if rest else first
 
 
+def cycled(rows: Tensor, n_rows: int) -> Tensor:
+    """The first ``n_rows`` rows, starting over as often as they run out."""
+    return rows[torch.arange(n_rows, device=rows.device) % len(rows)]
+
+
 def pooled(values: Tensor, size: int) -> Tensor:
     """The sum of each run of ``size`` entries along the last axis."""
     # For short runs, adding strided views is several times faster than a reduction.

@@ -9,6 +9,7 @@ from torch import Tensor
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
 from rbmkit.machine.moments import Moments
+from rbmkit.machine.tensors import cycled
 from rbmkit.sampling import mixing
 from rbmkit.sampling.replica_exchange import ParallelTempering, refusal_rates, retune
 from rbmkit.sampling.sampler import Sampler
@@ -58,10 +59,6 @@ def _tuned_betas(machine: Machine, moments: Moments, start: Tensor, rng: RandomS
     return state.shared["betas"]
 
 
-def _cycled(rows: Tensor, n_rows: int) -> Tensor:
-    return rows[torch.arange(n_rows, device=rows.device) % len(rows)]
-
-
 def _pilot(
     machine: Machine,
     moments: Moments,
@@ -75,7 +72,7 @@ def _pilot(
     Returns the autocorrelation time, the sweeps that were run, and whether they mixed.
     """
     noise = TemperedMachine(machine, moments).draw_base(_PILOT_CHAINS, rng)
-    chains = _Chains(machine, moments, torch.cat([_cycled(start, _PILOT_CHAINS), noise]), betas)
+    chains = _Chains(machine, moments, torch.cat([cycled(start, _PILOT_CHAINS), noise]), betas)
     affordable = _PILOT_WORK / (2 * _PILOT_CHAINS * chains.n_rungs * machine.work_per_row)
     total = _FIRST_SWEEPS // 2
     chains.advance(total, rng)
@@ -125,6 +122,6 @@ def draw(
     most_rows = min(_MOST_ROWS_AT_ONCE, machine.rows_per_block)
     most_chains = max(1, most_rows // (1 if betas is None else len(betas)))
     n_rounds = math.ceil(n_samples / most_chains)
-    chains = _Chains(machine, moments, _cycled(start, math.ceil(n_samples / n_rounds)), betas)
+    chains = _Chains(machine, moments, cycled(start, math.ceil(n_samples / n_rounds)), betas)
     rounds = [chains.advance(spacing if index else burn_in, rng) for index in range(n_rounds)]
     return Draw(torch.cat(rounds)[:n_samples], time, burn_in, has_mixed, n_sweeps or total)
