@@ -63,14 +63,16 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
     Parameters
     ----------
     learning_rate : the step size. ``"auto"`` falls as the model grows.
-    batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 10,000 updates.
+    batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 10,000 updates, in at
+        most 500 epochs; a large model under ``"ptt"`` gets half as many updates.
     algorithm : ``"pcd"`` keeps ``n_chains`` persistent chains; ``"cd"`` restarts them at each
         batch; ``"pt"`` tempers each of them over ``n_temperatures`` rungs; ``"ptt"`` trades them
         with samples of frozen checkpoints, whose ladder then serves ``sample`` and ``score``.
-        ``"auto"`` is ``"pcd"``, but starts again as ``"ptt"`` if the chains do not mix.
-    gibbs_steps : the k of CD-k and PCD-k. ``"auto"`` is 5 where sweeps are cheap, and otherwise 1.
+        ``"auto"`` is ``"pcd"``, but a dense RBM starts again as ``"ptt"`` if its chains do not mix.
+    gibbs_steps : the k of CD-k and PCD-k. ``"auto"`` is 5 for persistent chains where sweeps are
+        cheap, and otherwise 1, or 2 under ``"ptt"``.
     optimizer, momentum : ``"adam"`` or ``"sgd"``; momentum is Adam's β₁, and its ``"auto"`` is
-        0.9, or 0 on the ladder.
+        0.9, or 0 under ``"ptt"``.
     weight_decay : the λ of a penalty λ‖W‖²/2. ``"auto"`` falls as the rows grow.
     l1, l1_squared : the λ of the penalties λ Σ abs(W_ji), and λ/(2D) Σ_i (Σ_j abs(W_ji))² for D
         visible units. Both make weights sparse. The first is phased in, since it would hold the
@@ -699,7 +701,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
         Each has ``epoch``, ``updates``, ``learning_rate``, ``activity`` and
         ``reconstruction_error`` (standardised). With validation rows, about twenty also have a
-        rough ``log_likelihood`` and ``validation_log_likelihood``, in nats.
+        rough ``log_likelihood`` and ``validation_log_likelihood``, in nats. Under ``"ptt"``,
+        an epoch that froze a checkpoint has its ``log_partition``.
         """
         return [dict(entry) for entry in self._fitted.progress.history]
 
@@ -798,7 +801,8 @@ class BaseRBM(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Savable, BaseEs
 
     @staticmethod
     def _warn(messages: list[str], category: type[Warning]) -> None:
-        for message in messages:  # Past this, the method and its decorator stands the caller.
+        # The user's line is the fourth frame: after this, the public method and its decorator.
+        for message in messages:
             warnings.warn(message, category, stacklevel=4)
 
     def _fitted_state(self) -> dict[str, Any]:

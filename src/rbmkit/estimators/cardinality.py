@@ -43,7 +43,8 @@ class CardinalityRBM(MixedColumnRBM):
     ----------
     n_components : the number N of binary hidden units h.
     k, min_count : ψ(c) is 1 for ``min_count`` ≤ c ≤ ``k``, and 0 otherwise. ``"auto"`` is a tenth
-        of the units and at least 1, or the last count of ``log_potential`` if that is given.
+        of a group's units, and at least 1 and ``min_count``; or the last count of
+        ``log_potential`` if that is given.
     n_groups : splits the units into equal consecutive groups, each with its own count.
     softness : if above 0, counts past k are allowed, at log ψ(c) = -((c - k) / softness)² / 2.
     log_potential : log ψ(c) for c = 0, 1, ...; counts past its end are forbidden.

@@ -46,7 +46,7 @@ def _of_plain_pixels(method: Callable[..., Any]) -> Any:
 
 
 class ConvolutionalDefaults(SpikeSlabDefaults):
-    """Those of the dense model, but sparser."""
+    """Those of the dense model, with a fixed sparsity and some rules for the sphere."""
 
     def sparsity(self) -> float | None:
         """Filters overlap, so that far more units cover each pixel than in a dense model."""
@@ -90,6 +90,7 @@ class ConvSpikeSlabRBM(BaseSpikeSlabRBM):
     constraint : ``"ball"``, ``"phi_scalar"``, ``"phi_diagonal"`` or ``"phi_l1"``.
     radius, fit_mu, fit_phi, features : as for ``SpikeSlabRBM``.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 0.05.
+    learning_rate, weight_decay : as for ``SpikeSlabRBM``.
     """
 
     _defaults = ConvolutionalDefaults

@@ -22,7 +22,7 @@ _SLABS = {"kind": "spike_slab", "constraint": "mixed", "fit_mu": True, "fit_phi"
 
 
 class DeepDefaults(Defaults):
-    """Those of an RBM, or of a spike-and-slab RBM, with the same number of weights."""
+    """Those of an RBM with as many weights. Slabs change only the rate and the sparsity."""
 
     def learning_rate(self) -> float:
         return SLAB_RATE * self._sgd_factor if has_slabs(self.machine) else super().learning_rate()

@@ -61,7 +61,7 @@ class SpikeSlabDefaults(Defaults):
         return 0.0
 
     def sparsity(self) -> float | None:
-        """√N spikes on. A fixed share of a wide layer is more spikes than a row has values."""
+        """About √N spikes on: a fixed share of a wide layer would outnumber a row's values."""
         share = super().sparsity()
         if share is None:
             return min(0.1, self.machine.n_hidden**-0.5)
@@ -229,7 +229,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     constraint : how the density is kept proper. ``"ball"`` leaves the parameters free and holds v
         within ``radius`` of the mean. ``"lambda"``, ``"phi_scalar"``, ``"phi_diagonal"``,
         ``"phi_l1"`` and ``"mixed"`` guarantee that every p(v | h) is a proper Gaussian.
-    radius : in standardised units. ``"auto"`` is 1.25 times the distance of the farthest row.
+    radius : in standardised units. ``"auto"`` is 1.25 times the distance of the farthest row, and
+        at least √D + 3 for D columns.
     fit_mu, fit_phi : whether μ and Φ are learned. With both off this is the original ssRBM. A
         constraint on Φ still sets the part of Φ that it needs.
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v],
@@ -237,6 +238,9 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         which goes on growing where E[h | v] has reached 1.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 1/√N, at most 0.1. With a
         limit it is k / N, or half that under a constraint on Φ.
+    learning_rate, n_iter, weight_decay : as below, but for ``"auto"``. The rate is 0.001, or more
+        where few rows cut a small model's run short. A model of over 20,000 weights gets three
+        times the updates. There is no decay.
     """
 
     _: KW_ONLY

@@ -78,6 +78,7 @@ class TableRBM(RBM):
     n_components : the number N of hidden units h. ``"auto"`` grows with the columns.
     visible : as for ``RBM``, but ``"auto"`` bins every numeric column of more than two values.
     l1_squared : ``"auto"`` falls as the rows grow. It takes the place of ``weight_decay``.
+    n_iter, gibbs_steps : ``"auto"`` is about 3,000 updates, of 2 sweeps each.
     hidden, sparsity, center : as for ``RBM``.
     """
 

@@ -44,7 +44,8 @@ class BaseDeepBelief(NamedLayers, persistence.Savable):
     pretrain : False takes the layers as already fitted, and fine-tunes copies of them.
     learning_rate, output_learning_rate : the step sizes of the pretrained layers and of the linear
         output. They hold for half the run and then fall to zero.
-    batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 3,000 updates.
+    batch_size, n_iter : rows in an update, and epochs. ``"auto"`` gives about 3,000 updates, in 10
+        to 300 epochs.
     weight_decay : each update shrinks weights by this times the step size, as in AdamW.
     dropout, input_dropout : the shares of hidden and of visible units zeroed in each update.
     early_stopping, validation_fraction, patience : score ``X_val``, or that share of the rows,
