@@ -60,9 +60,8 @@ def machine_for(
 ) -> Machine:
     """A machine of zeros, unless training it on ``n_rows`` rows could not fit in memory."""
     visible = encoding.layers()
-    if any(
-        spec["kind"] == "spike_slab" for spec in hidden
-    ):  # Their energy has no term linear in v.
+    # A spike-and-slab energy has no term linear in v.
+    if any(spec["kind"] == "spike_slab" for spec in hidden):
         visible = [spec | {"fit_bias": False} for spec in visible]
     blueprint, device = {"visible": visible, "hidden": hidden}, arguments.torch_device(model.device)
     n_rungs = arguments.whole("n_temperatures", model.n_temperatures, 2)
@@ -178,7 +177,7 @@ def train(
             trainer.observers.append(lambda: report(trainer.share_done, trainer.latest))
         trainer.run(lambda: model.callback is not None and model.callback(model))
         fitted.faults, log_z = trainer.assess()
-        # A callback's may be of these parameters, but is not the run's.
+        # This replaces any log Z that a callback left. A quick exact sum beats the tracked one.
         fitted.log_partition = None if log_z and is_quick_to_enumerate(fitted.machine) else log_z
 
 

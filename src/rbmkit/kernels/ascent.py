@@ -33,9 +33,8 @@ class Clock:
 
     def _set(self, entry: int, value: float) -> None:
         if self._view is None:
-            self.values[entry].fill_(
-                value
-            )  # Unlike an assignment, this never waits for the device.
+            # Unlike an assignment, this never waits for the device.
+            self.values[entry].fill_(value)
         else:
             self._view[entry] = value
 

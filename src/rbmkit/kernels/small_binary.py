@@ -1,4 +1,4 @@
-"""A small binary machine's sweeps in one call, and its gradient in another, where ``takes`` allows.
+"""A small binary machine's sweeps, its gradient, or both in one call, where ``takes`` allows.
 
 Their twins are the methods of the plain machine.
 """

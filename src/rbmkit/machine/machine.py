@@ -66,7 +66,7 @@ class Machine:
         (self.visible_name, self.visible), *hidden = layers.items()
         self.hidden = dict(hidden)
         self.n_hidden = sum(layer.size for layer in self.hidden.values())
-        # What meets W is wider than that where a spike has several slabs.
+        # The width at which each hidden layer meets W: its size, times the slabs of a spike.
         self.value_sizes = [layer.channels[LINEAR] for layer in self.hidden.values()]
         self.n_even = sum(layer.size for layer in self.even.values())
         self.is_deep = len(self.even) > 1

@@ -58,7 +58,7 @@ class DataModes:
         return True
 
     def mismatches(self, samples: Tensor) -> Iterator[tuple[bool, str]]:
-        """At most one way in which samples differ from the data, after whether it is narrowness."""
+        """At most one way in which samples differ from the data: (are they too narrow, how)."""
         if not self._is_joint.any():
             return
         data, drawn = (self.places(rows)[:, self._is_joint] for rows in (self.x, samples))

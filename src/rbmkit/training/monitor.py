@@ -36,7 +36,7 @@ def completed(learner: Learner, rows: Rows, indices: Tensor) -> Iterator[Tensor]
 
 
 def probes(learner: Learner, rows: Rows, n_wanted: int) -> Iterator[Tensor]:
-    """Such blocks of evenly spaced rows."""
+    """Blocks of evenly spaced rows, ``completed``."""
     return completed(learner, rows, spread_indices(len(rows), n_wanted))
 
 
@@ -54,12 +54,12 @@ def weighted_indices(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
 
 
 def weighted_probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
-    """Those rows, completed."""
+    """The rows at ``weighted_indices``, ``completed``."""
     return torch.cat([*completed(learner, rows, weighted_indices(learner, rows, n_wanted))])
 
 
 def probe(learner: Learner, rows: Rows, n_wanted: int) -> Tensor:
-    """As many such rows as fit in one block."""
+    """One block of evenly spaced rows, ``completed``. It ignores the rows' weights."""
     return next(probes(learner, rows, min(n_wanted, learner.machine.rows_per_block)))
 
 

@@ -26,7 +26,7 @@ def _frozen_above(learner: Learner, share_done: float) -> float | None:
     """The correlation over 100 sweeps that counts as frozen, if a probe is due."""
     is_early = learner.n_updates in _EARLY_PROBES and share_done <= 0.5
     if _n_active_weights(learner.machine) > _SMALL_MODEL:
-        # It is moved only if its chains do not cross at all, and before much would be lost.
+        # A large model starts again only if its chains never cross, and only early in its run.
         return 0.93 if is_early else None
     if is_early or (learner.n_updates % 1000 == 0 and share_done <= 0.75):
         # With one sweep to an update, chains fall behind the model sooner.

@@ -229,7 +229,7 @@ class Trainer:
         return self.assess()[0]
 
     def assess(self) -> tuple[list[str], LogPartition | None]:
-        """Those faults, and log Z if the run ended on a ladder."""
+        """The ``faults``, and log Z if the run ended on a ladder."""
         learner = self.learner
         if self.progress.has_diverged:
             return [health.divergence(learner)], None

@@ -121,7 +121,7 @@ class Learner:
     def _fused_gradient(
         self, positive: Tensor, row_weights: Tensor | None
     ) -> tuple[Parameters, Tensor]:
-        """The same for persistent chains, in the machine's fused calls."""
+        """``gradient`` for persistent chains, in the machine's fused calls."""
         machine, chains = cast(FusedMachine, self.machine), self.chains
         negative = chains
         if n_early := self.sampler.n_sweeps - 1:

@@ -29,7 +29,7 @@ _MOST_SKEW = 2.0  # Leaves the narrower side of a dReLU 4% of the mean variance.
 class RealUnits(Layer):
     """Independent units with p(h | I) ∝ exp((I + b) h - potential(h)).
 
-    Subclasses work on each unit's total input I + b. ``variance`` is 1, but at another temperature.
+    Subclasses work on each unit's total input I + b. ``variance`` is 1, or 1/β in a tempered copy.
     """
 
     def __init__(self, size: int) -> None:

@@ -10,7 +10,7 @@ from rbmkit.machine.edge import LINEAR, QUADRATIC
 from rbmkit.machine.layer import Channels
 from rbmkit.machine.layers.gaussian import Gaussian
 
-# A round takes a unit the share of the way that its precision is of the row's highest.
+# In one round of ``move``, a unit forgets about the share P / max P of its old value.
 _ROUNDS = 2
 _BISECTIONS = 24
 _TINY = 1e-12
@@ -19,8 +19,8 @@ _TINY = 1e-12
 class Sphere(Gaussian):
     """The energy ½Λx² on the sphere ‖x‖² = D. Densities are by its surface measure.
 
-    x | I follows a Fisher-Bingham law, which has no closed form but where it is uniform. That
-    serves as the base for annealing, and chains take exact Markov steps instead of draws.
+    x | I follows a Fisher-Bingham law, which has a closed form only where it is uniform. That case
+    is the base for annealing. Elsewhere, chains take exact Markov steps instead of draws.
     """
 
     def __init__(self, size: int, *, fit_bias: bool = False) -> None:
