@@ -238,7 +238,7 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         which goes on growing where E[h | v] has reached 1.
     sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 1/√N, at most 0.1. With a
         limit it is k / N, or half that under a constraint on Φ.
-    learning_rate, n_iter, weight_decay : as below, but for ``"auto"``. The rate is 0.001, or more
+    learning_rate, n_iter, weight_decay : ``"auto"`` has its own rules. The rate is 0.001, or more
         where few rows cut a small model's run short. A model of over 20,000 weights gets three
         times the updates. There is no decay.
     """
