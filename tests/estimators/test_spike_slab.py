@@ -141,3 +141,10 @@ def test_pooled_features_have_one_width_everywhere(features, width):
     network = torch.nn.Sequential(*stacking.standardisation(model), *stacking._expectation(model))
     stacked = network(torch.tensor(X, dtype=torch.float32)).detach()
     np.testing.assert_allclose(stacked, model.transform(X), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.MixingWarning")
+def test_images_may_start_chains_at_another_temperature():
+    images = X.reshape(len(X), 3, 4)
+    model = ConvSpikeSlabRBM(2, filter_size=2, n_global=0, n_iter=1, random_state=0).fit(images)
+    assert model.sample(3, start=images[:3], beta=2.0, n_steps=2).shape == (3, 3, 4)
