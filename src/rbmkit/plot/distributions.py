@@ -55,7 +55,11 @@ def distribution(tables: Aligned, at: int) -> Distribution:
         if len(spelt) > _MOST_BARS:
             spelt[_MOST_BARS - 1 :] = [f"{len(spelt) - _MOST_BARS + 1:,} others"]
         spelt = spelt or ["no values"]
-        codes = (values.searchsorted(side).clip(max=len(spelt) - 1) for side in cells)
+        # A label goes by its code, not its rank: reweighting may have left no row that has it.
+        places = (
+            side.astype(int) if at in tables.labels else values.searchsorted(side) for side in cells
+        )
+        codes = (side.clip(max=len(spelt) - 1) for side in places)
         real, synthetic = (np.bincount(side, minlength=len(spelt)) for side in codes)
         return Distribution(real / totals[0], synthetic / totals[1], spelt, np.empty(0))
     omits_zeros = bool(np.sum(cells[0] == 0) > _PILE * totals[0])
