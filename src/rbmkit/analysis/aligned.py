@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rbmkit.data.cells import Array, listing
+from rbmkit.data.cells import Array, dense, listing
 from rbmkit.data.table import Table, as_table
 
 MOST_CELLS, _FEWEST_ROWS = 10_000_000, 64
@@ -58,7 +58,7 @@ def random_rows(table: Table, most: int, generator: np.random.Generator) -> tupl
     n_rows = min(table.n_rows, most, max(MOST_CELLS // table.n_columns, _FEWEST_ROWS))
     places = generator.choice(table.n_rows, n_rows, replace=False)
     rows = table.take(np.sort(places))
-    return places, (rows.toarray() if table.is_sparse else rows)[places.argsort().argsort()]
+    return places, dense(rows)[places.argsort().argsort()]
 
 
 def _names(table: Table) -> list[str]:

@@ -33,6 +33,10 @@ def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.001 else f"{share:.{int(0 < share < 0.0995)}%}"
 
 
+def counted(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
 # What each fault of a column is called, and how one column's figures are put.
 _FAULTS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "empty": (
@@ -97,7 +101,7 @@ class Comparison:
 
 def _some(fault: str, noun: str, examples: list[str], n: int) -> str:
     more = f"; and {n - len(examples):,} more" * (n > len(examples))
-    return f"{fault} in {n:,} {noun}{'s' * (n > 1)}: {'; '.join(examples)}{more}."
+    return f"{fault} in {counted(n, noun)}: {'; '.join(examples)}{more}."
 
 
 def _column_faults(columns: pd.DataFrame) -> Iterator[str]:

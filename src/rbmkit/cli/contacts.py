@@ -4,7 +4,16 @@ from typing import Annotated
 
 from typer import Option
 
-from rbmkit.cli.flags import DataPath, Device, Escape, ModelPath, Output, ReadFlags, with_groups
+from rbmkit.cli.flags import (
+    DataPath,
+    Device,
+    Escape,
+    ModelPath,
+    Output,
+    ReadFlags,
+    Reweight,
+    with_groups,
+)
 
 
 @with_groups(reading=ReadFlags)
@@ -19,9 +28,7 @@ def contacts(
     top: Annotated[
         int | None, Option(min=1, metavar="N", help="List only the best N pairs.")
     ] = None,
-    reweight: Annotated[
-        bool, Option("--reweight", help="Down-weight rows that are 80% identical to others.")
-    ] = False,
+    reweight: Reweight = False,
     device: Device = "cpu",
     escape_formulas: Escape = True,
     reading: ReadFlags,

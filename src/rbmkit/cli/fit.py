@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Option
 
 from rbmkit.cli import console
-from rbmkit.cli.flags import DataPath, Device, ReadFlags, Seed, with_groups
-from rbmkit.cli.training_flags import Kind, ModelFlags, PatchFlags, Quiet
+from rbmkit.cli.flags import DataPath, Device, Quiet, ReadFlags, Reweight, Seed, with_groups
+from rbmkit.cli.training_flags import Kind, ModelFlags, PatchFlags
 
 
 @with_groups(training=ModelFlags, patches=PatchFlags, reading=ReadFlags)
@@ -26,9 +26,7 @@ def fit(
     weights: Annotated[
         str | None, Option(metavar="COLUMN", help="A column that holds each row's weight.")
     ] = None,
-    reweight: Annotated[
-        bool, Option("--reweight", help="Down-weight rows that are 80% identical to others.")
-    ] = False,
+    reweight: Reweight = False,
     seed: Seed = 0,
     device: Device = "cpu",
     resume: Annotated[bool, Option("--resume", help="Go on from the checkpoint.")] = False,

@@ -31,6 +31,10 @@ Output = Annotated[
 Escape = Annotated[bool, Option(help="In CSV, put ' before text that a spreadsheet would run.")]
 Device = Annotated[str, Option(metavar="NAME", help="A torch device, such as cuda.")]
 Seed = Annotated[int, Option(min=0, metavar="N", help="The same seed gives the same result.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
+Reweight = Annotated[
+    bool, Option("--reweight", help="Down-weight rows that are 80% identical to others.")
+]
 
 
 def with_groups(**groups: type) -> Callable[[Command], Command]:

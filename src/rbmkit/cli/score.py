@@ -12,11 +12,11 @@ from rbmkit.cli.flags import (
     Escape,
     ModelPath,
     Output,
+    Quiet,
     ReadFlags,
     Seed,
     with_groups,
 )
-from rbmkit.cli.training_flags import Quiet
 
 
 class Gaps(StrEnum):

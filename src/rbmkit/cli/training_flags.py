@@ -36,7 +36,6 @@ _RENAMED = {
 Whole = int | None
 Real = float | None
 Word = str | None
-Quiet = Annotated[bool, Option("--quiet", "-q", help="Show no progress.")]
 
 
 def _flag(metavar: str, help: str, *names: str) -> Any:

@@ -68,7 +68,7 @@ def bins_of(
 
     repeats = (counts >= _FEWEST_REPEATS) & ((distinct == 0) | (not is_residual))
     starts = _starts(distinct, mass, repeats, len(values))
-    owner = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(distinct)))
+    owner = _owners(starts, len(distinct))
     low, high = _ends(distinct, starts, step)
     share = np.bincount(owner, mass)
     is_heap = repeats & (low < high)[owner]
@@ -83,6 +83,11 @@ def bins_of(
     return ColumnBins(
         step, low, high, share, low + offset, owner[is_heap], distinct[is_heap], heap_share
     )
+
+
+def _owners(starts: Array, n_values: int) -> Array:
+    """The bin of each distinct value."""
+    return np.repeat(np.arange(len(starts)), np.diff(starts, append=n_values))
 
 
 def _step(distinct: Array, decimals: int) -> float:
@@ -119,7 +124,7 @@ def _with_tails_split(starts: Array, distinct: Array, mass: Array, n_rows: int) 
     scaled = (distinct - distinct[0]) / (distinct[-1] - distinct[0])
     variance = mass @ (scaled - mass @ scaled) ** 2
     for _ in range(_MOST_SPLITS):
-        owner = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(distinct)))
+        owner = _owners(starts, len(distinct))
         share = np.bincount(owner, mass)
         mean = np.bincount(owner, mass * scaled) / share
         hidden = np.bincount(owner, mass * (scaled - mean[owner]) ** 2)

@@ -63,7 +63,7 @@ def collect_labels(table: Table, columns: Array) -> dict[int, list[Label]]:
     seen = np.empty(0, np.int64)
     for span in cells.spans(table.n_rows, len(columns) if table.is_sparse else table.n_columns):
         block = cells.pick(table.take(span), columns)
-        ids = vocabulary.add(block.toarray() if table.is_sparse else block)
+        ids = vocabulary.add(cells.dense(block))
         seen = pd.unique(np.concatenate([seen, _pairs(ids)[ids != MISSING]]))
         sizes = np.bincount(seen >> 32, minlength=1)
         if sizes.max() > MAX_CATEGORIES:

@@ -55,7 +55,7 @@ class Survey:
         parts = []
         for span in cells.spans(len(rows), table.n_columns):
             part = cells.as_numbers(table.take(rows[span]), chosen, Origin(table.names, rows[span]))
-            parts.append(part.toarray() if sparse.issparse(part) else part)
+            parts.append(cells.dense(part))
         values = np.concatenate(parts)
         weights = np.ones(len(rows)) if self.weights is None else self.weights[rows]
         return values if values.dtype.kind == "f" else values.astype(np.float64), weights

@@ -54,8 +54,7 @@ def sequence_weights(X: Any, *, identity: float = 0.8) -> Array:
     vocabulary = Vocabulary()
     parts = []
     for span in cells.spans(table.n_rows, table.n_columns):
-        chunk = table.take(span)
-        ids = vocabulary.add(chunk.toarray() if table.is_sparse else chunk) + 1
+        ids = vocabulary.add(cells.dense(table.take(span))) + 1
         parts.append(ids.astype(np.min_scalar_type(ids.max())))
     distinct, inverse, copies = np.unique(
         np.concatenate(parts), axis=0, return_inverse=True, return_counts=True

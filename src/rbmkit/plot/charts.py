@@ -128,5 +128,4 @@ def neighbour_panel(evidence: Evidence) -> Panel:
 def likelihood_panel(evidence: Evidence) -> Panel:
     scores, baseline = evidence.likelihoods
     series = [("independent columns", baseline, NEUTRAL), ("model", scores, MODEL)]
-    quantity = "score" if evidence.has_grey_levels else "log-likelihood"
-    return Panel(f"Each row's {quantity}", partial(draw_histograms, series, "nats"))
+    return Panel(f"Each row's {evidence.score_name}", partial(draw_histograms, series, "nats"))

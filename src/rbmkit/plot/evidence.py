@@ -150,3 +150,8 @@ class Evidence:
         binary = self.data[:, (np.array(self.view.kinds) == "bernoulli") & ~self.table.is_text]
         values = np.asarray(binary, float)
         return self.view.has_grey_levels and bool(((values > 0) & (values < 1)).any())
+
+    @property
+    def score_name(self) -> str:
+        """What to call ``likelihoods``. On grey levels they are not true log-probabilities."""
+        return "score" if self.has_grey_levels else "log-likelihood"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from rbmkit.analysis.comparison import copying_faults, percent
+from rbmkit.analysis.comparison import copying_faults, counted, percent
 from rbmkit.analysis.couplings import ranked_pairs
 from rbmkit.data.cells import Array
 from rbmkit.plot.evidence import Evidence
@@ -31,16 +31,11 @@ def _figure(value: float, spec: str) -> str:
     return format(value, spec) if math.isfinite(value) else "not defined"
 
 
-def _count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
 def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
     """Each is a figure and what it means."""
     scores, baseline = evidence.likelihoods
-    quantity = "score" if evidence.has_grey_levels else "log-likelihood"
     tiles = [
-        (f"{scores.mean():,.2f}", f"{quantity}, nats a row"),
+        (f"{scores.mean():,.2f}", f"{evidence.score_name}, nats a row"),
         (f"{baseline.mean():,.2f}", "with independent columns"),
     ]
     if are_pictures:
@@ -107,10 +102,10 @@ def summary(evidence: Evidence) -> str:
     tables, model = evidence.tables, evidence.model
     gaps = float(np.isnan(tables.real).mean())
     return (
-        f"The data has {_count(tables.n_real, 'row')} and {_count(len(tables.names), 'column')}."
+        f"The data has {counted(tables.n_real, 'row')} and {counted(len(tables.names), 'column')}."
         + f" Missing cells: {gaps:.1%}." * bool(gaps)
         + f" This page sets it beside {len(tables.synthetic):,} samples from a model of it: "
-        f"{type(model).__name__}, with {_count(evidence.view.n_hidden, 'hidden unit')}."
+        f"{type(model).__name__}, with {counted(evidence.view.n_hidden, 'hidden unit')}."
     )
 
 
