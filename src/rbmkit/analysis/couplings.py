@@ -30,7 +30,8 @@ def _mean_covariance(layer: Layer, drive: Tensor, row_weights: Tensor) -> Tensor
 
     def times(vector: Tensor) -> Tensor:
         def projected(held: tuple[Layer, Tensor, Tensor, Tensor]) -> Tensor:
-            return held[2] @ held[0].mean({LINEAR: held[1]})[LINEAR] @ held[3]
+            units, inputs, weights, direction = held
+            return weights @ units.mean({LINEAR: inputs})[LINEAR] @ direction
 
         return differentiate(projected, (layer, drive, row_weights, vector), [drive])[0].sum(0)
 

@@ -90,10 +90,8 @@ class Columns:
     def related(self, numbers: Array) -> Array:
         """Rows of numbers, with each column of a relation on the scale that the relation uses."""
         assert self.relations is not None
-        members, numbers = (
-            np.flatnonzero(self.kind == BINNED)[self.relations.members],
-            numbers.copy(),
-        )
+        members = np.flatnonzero(self.kind == BINNED)[self.relations.members]
+        numbers = numbers.copy()
         numbers[:, members] = self.relations.standardised(numbers[:, members])
         return numbers
 

@@ -116,10 +116,8 @@ class Relations:
 
         The terms make the least move, in their own deviations, that agrees with those cells.
         """
-        terms, t = (
-            np.where(self.is_derived, residuals, self.standardised(residuals)),
-            self.standardised(observed),
-        )
+        terms = np.where(self.is_derived, residuals, self.standardised(residuals))
+        t = self.standardised(observed)
         known = self._terms(t)
         terms = np.where(np.isnan(known), terms, known)
         for rows in self._blocks(t):

@@ -230,8 +230,7 @@ def _frame(data: Any) -> pd.DataFrame:
     frame = pd.DataFrame(data)
     if list(frame.columns) == list(range(frame.shape[1])):
         frame = frame.set_axis(default_names(frame.shape[1]), axis=1)
-    sparse = {n: t.subtype for n, t in frame.dtypes.items() if isinstance(t, pd.SparseDtype)}
-    if sparse:
+    if any(isinstance(dtype, pd.SparseDtype) for dtype in frame.dtypes):
         frame = pd.DataFrame({n: np.asarray(c) for n, c in frame.items()}, index=frame.index)
     named = frame.index.name is not None
     return frame.rename(columns=str).reset_index(drop=not named, allow_duplicates=True)

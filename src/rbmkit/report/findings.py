@@ -40,12 +40,10 @@ def headlines(evidence: Evidence, are_pictures: bool) -> list[tuple[str, str]]:
     ]
     if are_pictures:
         on = evidence.activity.sum(1).mean()
-        return [
-            *tiles,
-            *[(f"{on:,.1f}", f"units on in a row, of {evidence.view.n_hidden:,}")]
-            * evidence.view.has_gates,
-            (_figure(evidence.correlations.correlation(), ".2f"), "r of pair correlations"),
-        ]
+        if evidence.view.has_gates:
+            tiles.append((f"{on:,.1f}", f"units on in a row, of {evidence.view.n_hidden:,}"))
+        r = evidence.correlations.correlation()
+        return [*tiles, (_figure(r, ".2f"), "r of pair correlations")]
     found = evidence.comparison
     are_off = found.columns["faults"].map(bool), found.pairs["is_off"]
     columns, pairs = (f"{flags.sum():,} of {len(flags):,}" for flags in are_off)

@@ -201,9 +201,8 @@ class BinnedCodec(Codec):
         """Which values (n_rows, n_columns) lie outside their column's range, or between its few."""
         low, high = self.columns.low[self.positions], self.columns.high[self.positions]
         has_few = np.logical_and.reduceat(self.bins.is_point, self.starts) & ~self.is_derived
-        is_other = ~np.isclose(values, self.bins.low[self.bins.find(values)], 1e-6, 0) & ~np.isnan(
-            values
-        )
+        nearest = self.bins.low[self.bins.find(values)]
+        is_other = ~np.isclose(values, nearest, rtol=1e-6, atol=0) & ~np.isnan(values)
         return np.asarray((values < low) | (values > high) | (has_few & is_other))
 
     def outcomes(self, at: int) -> list[Any]:

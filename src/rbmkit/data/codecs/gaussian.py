@@ -28,11 +28,8 @@ class GaussianCodec(Codec):
 
     @classmethod
     def fit(cls, columns: Columns, survey: Survey) -> None:
-        chosen, table, weights = (
-            np.flatnonzero(columns.kind == cls.kind),
-            survey.table,
-            survey.weights,
-        )
+        chosen = np.flatnonzero(columns.kind == cls.kind)
+        table, weights = survey.table, survey.weights
         moments = Moments(len(chosen))
         with np.errstate(over="ignore", invalid="ignore"):
             for span, chunk in number_chunks(table, chosen):

@@ -99,7 +99,8 @@ class Cells:
     def as_numbers(
         self, file_marks: set[str], log: Log, *, for_model: bool
     ) -> tuple[NDArray[Any], NumberStyle]:
-        for word in self.words[:1]:
+        if self.words:
+            word = self.words[0]
             raise self._fault(
                 word,
                 "is not a number, "

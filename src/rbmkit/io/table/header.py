@@ -119,9 +119,8 @@ def _likeliest_row(head: list[Row], width: int) -> int:
 
     def fullness(index: int) -> tuple[bool, int]:
         cells = head[index].cells
-        return len(cells) <= width or not cells[-1], 2 * len(set(cells) - {""}) + (
-            len(cells) == width
-        )
+        fits, n_distinct = len(cells) <= width or not cells[-1], len(set(cells) - {""})
+        return fits, 2 * n_distinct + (len(cells) == width)  # The exact width breaks a tie.
 
     rivals = list(takewhile(is_worded, rest[: None if typed else 1]))
     return max([first, *rivals], key=fullness)
