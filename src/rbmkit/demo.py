@@ -114,7 +114,7 @@ def _patches(photographs: list[NDArray[Any]], n: int) -> NDArray[Any]:
 
 
 def learn_patches(folder: Path) -> list[Figure]:
-    # Alternate bands are held out, so no pixel is on both sides and both see the same scenes.
+    # Every fourth band is held out, so no pixel is on both sides and both see the same scenes.
     photographs = [photo.mean(2) for photo in load_sample_images().images]
     bands = [band for photo in photographs for band in np.array_split(photo, 12)]
     train = _patches([band for at, band in enumerate(bands) if at % 4 != 1], N_PATCHES)

@@ -104,7 +104,10 @@ def _coded(cells: Array) -> tuple[Array, list[Any]]:
 
 
 def _match_last_bits(real: Array, synthetic: Array) -> None:
-    """Make a synthetic 0.3 equal a real 0.1 + 0.2, in place. Piles would otherwise seem to move."""
+    """Make a synthetic 0.3 equal a real 0.1 + 0.2, in place.
+
+    Otherwise a value that many rows share would seem to differ between the tables.
+    """
     if len(fractions := np.unique(real[real > np.floor(real)])):
         slack = _LAST_BITS * np.abs(synthetic)
         above = fractions[fractions.searchsorted(synthetic - slack).clip(max=len(fractions) - 1)]

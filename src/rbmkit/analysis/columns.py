@@ -27,7 +27,11 @@ _FIELDS = [
 
 
 def is_outside_too_often(n_outside: int, n_alone: int, n: int, m: int, alpha: float) -> bool:
-    """A new row is novel about as often as a real row is novel to the others: ``n_alone`` in n."""
+    """Whether ``n_outside`` of m synthetic values beyond the n real ones is more than chance.
+
+    A new value falls outside about as often as a real one falls outside the other real ones, which
+    ``n_alone`` of them do. The test is binomial, at level ``alpha``, with a bound on that rate.
+    """
     rate = (n_alone + math.sqrt(-2 * n_alone * math.log(alpha)) - math.log(alpha)) / n
     return n_outside > 0 and rate < 1 and bool(bdtrc(n_outside - 1, m, rate) < alpha)
 

@@ -47,7 +47,8 @@ def _breaches(tables: Aligned) -> Iterator[Breach]:
             rows = first[real[:, label] == value], second[synthetic[:, label] == value]
             n_real, n_synthetic = ((~np.isnan(cells)).sum(0) for cells in rows)
             counts += _beyond(*rows).sum(0)
-            by_chance += 2 * n_synthetic / (n_real + 1)  # A new value is so often one of the ends.
+            # A new value is the least or the greatest of n + 1 with probability 2 / (n + 1).
+            by_chance += 2 * n_synthetic / (n_real + 1)
             n, m = n + n_real, m + n_synthetic
         alpha = FALSE_ALARM / (len(numbers) * len(labels))
         for at in np.flatnonzero((counts > _LEAST_SHARE * m) & (n > 0)).tolist():

@@ -76,7 +76,7 @@ def compare_pairs(tables: Aligned) -> pd.DataFrame:
     def strength(products: _Products) -> Array:
         return np.where(is_signed, by_pair(products.mean), norm(products.mean)).clip(-1, 1)
 
-    # By chance the norm stays within a few of its noisiest entry's deviations of its mean.
+    # Chance explains a norm up to its expected size plus z errors of the block's noisiest entry.
     pooled = real.square * real.n_rows + synthetic.square * synthetic.n_rows
     error = np.sqrt(
         np.maximum(pooled / (real.n_rows + synthetic.n_rows), 1)

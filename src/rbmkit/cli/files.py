@@ -32,6 +32,7 @@ def load_model(path: Path, device: str = "cpu", *, to: str) -> Any:
 
 
 def expected_by(encoding: Any) -> Expected:
+    """A fitted model's columns, as the readers need to know them."""
     columns = encoding.to_state()
     names = columns["names"] or range(encoding.n_columns)
     labels = {

@@ -1,4 +1,8 @@
-"""Choosing one column's bins."""
+"""Choosing one column's bins.
+
+A pile is a value so common that it gets a bin to itself. A heap is a repeated value inside a wider
+bin, which keeps its share of that bin. A hole is a stretch with no values, which bins leave out.
+"""
 
 import itertools
 from typing import NamedTuple
@@ -10,7 +14,8 @@ from rbmkit.data.survey import FULL_PRECISION
 
 MOST_BINS = 32
 _FEWEST_ROWS_A_BIN = 8
-_MOST_SINGLETONS = 0.1  # Good and Turing: their share is the chance that the next value is new.
+# The share of values seen once estimates the chance that the next is new (Good and Turing).
+_MOST_SINGLETONS = 0.1
 _FEWEST_REPEATS = 4  # A value that fewer rows share is someone's own, and is not kept.
 _MOST_HEAPS = 256
 _MOST_SPLITS, _MOST_HIDDEN_VARIANCE = 6, 0.01

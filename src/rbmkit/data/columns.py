@@ -26,7 +26,7 @@ _ARRAYS = {
     "high": np.float64,
     "decimals": np.int8,
 }
-# What a column has until more is known. The first release's files lack the last four.
+# What a column has until more is known. The first release's files lack these arrays.
 _UNKNOWN = {"is_empty": False, "low": np.nan, "high": np.nan, "decimals": FULL_PRECISION}
 _PARTS: dict[str, Any] = {"bins": Bins, "relations": Relations, "derived_bins": Bins}
 
@@ -64,7 +64,7 @@ class Columns:
 
     @classmethod
     def binary(cls, names: list[Name] | None, dtypes: list[str]) -> "Columns":
-        """Columns of 0 and 1."""
+        """Columns of 0 and 1: the scale is 1, and other arrays are 0 or as in ``_UNKNOWN``."""
         arrays: dict[str, Any] = {
             key: np.full(len(dtypes), _UNKNOWN.get(key, key == "scale"), to)
             for key, to in _ARRAYS.items()

@@ -168,6 +168,7 @@ def _type_together(columns: Columns, ranges: Ranges, chosen: Array, request: int
 
 
 def _type_apart(columns: Columns, ranges: Ranges, chosen: Array, request: int) -> None:
+    """Type each of ``chosen`` by its own values: Bernoulli if they allow it, else Gaussian."""
     low, high, has_fraction = ranges.low[chosen], ranges.high[chosen], ranges.has_fraction[chosen]
     is_inside = ~((low < 0) | (high > 1))
     is_unit = is_inside if request == BERNOULLI else is_inside & ~has_fraction & ~np.isnan(low)
@@ -186,7 +187,10 @@ def _type_apart(columns: Columns, ranges: Ranges, chosen: Array, request: int) -
 
 
 def widen(columns: Columns, table: Table) -> None:
-    """Let the Gaussian and Bernoulli columns also hold what more rows hold."""
+    """Extend the Gaussian columns' possible values to cover ``table``, in place.
+
+    An unlabelled Gaussian or Bernoulli column stops being empty once it has a value.
+    """
     chosen = np.setdiff1d(np.flatnonzero(columns.kind <= GAUSSIAN), list(columns.labels))
     chosen = chosen[(columns.kind[chosen] == GAUSSIAN) | columns.is_empty[chosen]]
     if not len(chosen):

@@ -21,6 +21,8 @@ _LEAST_VARIANCE = 1e-10
 
 
 class _Link(NamedTuple):
+    """child ≈ slopes · parents + intercept. ``gain`` is the entropy that it removes, in nats."""
+
     parents: list[int]
     slopes: Array
     intercept: float

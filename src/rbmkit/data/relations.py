@@ -70,6 +70,7 @@ class Relations:
         return np.where(self.is_derived, self._terms(self.standardised(values)), values)
 
     def _is_entangled(self, t: Array) -> Array:
+        """Which rows have a derived column but lack one that it follows."""
         return np.asarray((np.isnan(self._terms(t)) & ~np.isnan(t)).any(1))
 
     def _gain(self, t: Array) -> tuple[Array, Array]:
@@ -81,6 +82,7 @@ class Relations:
         return np.linalg.solve(covariance, cross).transpose(0, 2, 1), covariance
 
     def _blocks(self, t: Array) -> list[Array]:
+        """The entangled rows, in groups small enough to hold a covariance for each row."""
         rows = np.flatnonzero(self._is_entangled(t))
         return [rows[span] for span in cells.spans(len(rows), t.shape[1] ** 2)]
 

@@ -67,6 +67,7 @@ class _Source:
             self._view = resident.detach().numpy()
 
     def _input_itself(self) -> Tensor | None:
+        """The user's own memory as a tensor, if it needs no encoding, cast or move."""
         data = self.table.data
         if not self.encoding.is_identity:
             return None
@@ -130,7 +131,7 @@ class Rows:
         return self._has_missing
 
     def take(self, indices: Array | Tensor) -> Tensor:
-        """The rows at ``indices`` on the CPU, as a new tensor (len(indices), width)."""
+        """The rows at CPU ``indices``, as a new tensor (len(indices), width) on the device."""
         self._source.settle()
         return self._source.take(self._in_table(np.asarray(indices)))
 
@@ -220,7 +221,8 @@ class Rows:
 
 
 def _read_only_view(array: Array) -> Tensor:
-    with warnings.catch_warnings():  # Nothing writes to it. This is not thread-safe, so it is rare.
+    # Nothing writes to the tensor. catch_warnings is not thread-safe, so writable arrays avoid it.
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.from_numpy(array)
 

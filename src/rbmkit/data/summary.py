@@ -87,7 +87,7 @@ def _ratio(total: Array, weight: Array) -> Array:
 
 
 def _are_bits(chunk: Array) -> bool:
-    """The first row settles most other chunks."""
+    """Whether every cell is 0 or 1. The first row is tried alone, as it rules most chunks out."""
     return chunk.size > 0 and all(((part == 0) | (part == 1)).all() for part in (chunk[:1], chunk))
 
 

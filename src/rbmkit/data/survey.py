@@ -77,7 +77,7 @@ class Survey:
 
 
 def _scattered(n_rows: int, n_chosen: int) -> Array:
-    """At random, since evenly spaced rows would fall in step with a periodic table."""
+    """Random row numbers, in order. Evenly spaced ones could fall in step with periodic data."""
     return np.sort(np.random.default_rng(0).choice(n_rows, n_chosen, replace=False))
 
 

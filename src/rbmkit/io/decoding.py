@@ -50,5 +50,6 @@ def _detect(raw: bytes) -> str:
         with suppress(UnicodeDecodeError):
             if raw.isascii() or raw.decode():
                 return "utf-8"
+        # Unlike "utf-8", this spelling makes `as_utf8` decode, fail and name the faulty line.
         return "utf_8" if _NOT_WESTERN.search(raw) else "cp1252"
     raise ValueError("it is neither text nor a format that rbmkit reads. Export it as CSV.")

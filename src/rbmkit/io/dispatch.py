@@ -113,7 +113,7 @@ def _read_blob(
     if kind == "parquet":
         return kind, read_parquet(blob)
     if kind == "xlsx":
-        zip_format(blob)
+        zip_format(blob)  # For its check of the unpacked size, which a stated format has skipped.
         return kind, read_xlsx(blob, options, headed, log)
 
     raw = blob.read()

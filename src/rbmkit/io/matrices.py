@@ -59,6 +59,7 @@ def read_array(
         log.warn(f"Read the array of shape {shape} as {shape[0]:,} rows of {width:,} columns.")
     if array.dtype.kind in "SU" or options.pivot:
         check_width(width)
+        # Only a narrow sparse matrix can be a long table. `_in_memory` refuses a wider one.
         dense = _in_memory(array.toarray() if sp.issparse(array) and width < 9 else array)
         return grid_of_frame(pd.DataFrame(dense), named=False)
     if any(

@@ -106,7 +106,7 @@ class Columns:
         )
 
     def _usable(self, candidates: list[int]) -> list[int]:
-        if len(self.grid.lines) > _LONG:  # Finding a column's labels leaves Python free.
+        if len(self.grid.lines) > _LONG:  # Fill the cache of `cells` on several threads.
             spelled = filter(self.is_spelled, candidates)
             with ThreadPoolExecutor(N_THREADS) as pool:
                 pool.map(self.cells, list(filterfalse(self._starts_with_too_many, spelled)))

@@ -47,7 +47,7 @@ def is_units(row: Row) -> bool:
 def find_start(
     head: list[Row], options: ReadOptions, expected: Expected | None, log: Log
 ) -> tuple[list[str] | None, int, int, int]:
-    """From the first rows: the header, the width, the number of titles, and the first of data."""
+    """The header or None, the width, the number of titles, and where in `head` the data starts."""
     width = usual_width([len(row.cells) for row in head])
     index, doubtful = _stated_row(head, options, expected), False
     if index is None and options.header is not False:

@@ -27,7 +27,8 @@ def read_columns(
     rows = lines.rows
     sample = [rows.cells(index)[:width] for index in body[: rows.n_sampled]]
     decimal, marks, gaps = _plain_columns(sample, lines.delimiter, options)
-    is_wide = width > 1_000  # Gaps column by column then cost more than reading text again.
+    # In a wide table, a list of gaps for each column costs more than reading some columns again.
+    is_wide = width > 1_000
     is_long = any(_LONG.search(cell) for cells in sample[:9] for cell in cells if len(cell) > 16)
     frame = lines.parse(
         body,
