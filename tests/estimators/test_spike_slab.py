@@ -58,6 +58,8 @@ def test_phi_slows_in_a_long_run_and_in_a_crowded_layer():
     for sparsity, rate in {None: 3e-5, 0.3: 3e-5, 0.15: 3e-5, 0.05: 9e-5, 0.01: 3e-4}.items():
         model = SpikeSlabRBM(4, sparsity=sparsity, random_state=0, n_iter=100_000)
         assert first_steps(model, X) == pytest.approx(rate, rel=0.01)
+    unpenalised = SpikeSlabRBM(4, sparsity=0.01, sparsity_weight=0, random_state=0, n_iter=100_000)
+    assert first_steps(unpenalised, X) == pytest.approx(3e-5, rel=0.01)
     wide = np.random.default_rng(0).normal(size=(20, 800))
     assert first_steps(SpikeSlabRBM(1000, n_chains=4, random_state=0), wide) == pytest.approx(
         3e-4 / 4, rel=0.01

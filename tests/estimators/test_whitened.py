@@ -5,6 +5,7 @@ import functools
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
 
 from rbmkit import ConvSpikeSlabRBM, PatchFeatures, load
 from rbmkit.core import RandomStream
@@ -145,3 +146,9 @@ def test_renewal_puts_its_share_of_the_chains_back_on_the_sphere():
     plain, renewed = (state.samples for state in states)
     assert (plain != renewed).any(1).float().mean() == pytest.approx(1 / 4, abs=0.03)
     torch.testing.assert_close(renewed.square().sum(1), torch.full((4000,), 2.0))
+
+
+def test_chunks_on_a_sphere_hold_phi_back_as_a_fit_does():
+    model = clone(pair_model(True)).partial_fit(PAIRS)
+    rates = (each._fitted.learner.settings.phi_rate for each in (model, pair_model(True)))
+    assert set(rates) == {0.05}

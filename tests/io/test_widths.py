@@ -28,3 +28,10 @@ def test_a_width_is_right_unless_its_line_is_called_odd(delimiter, has_odd_cells
             text = line.strip(" \n") if delimiter == " " else line
             cells = csv.reader([text], delimiter=delimiter, skipinitialspace=True, strict=True)
             assert odd or width == len(next(cells))
+
+
+def test_a_stray_quote_upsets_only_its_own_line():
+    text = b'1,5" nail\n' + b'2,"a,b"\n' * 30
+    _, widths, is_odd, _ = measure(text, 0, len(text), ",")
+    assert list(is_odd) == [True] + [False] * 30
+    assert set(widths[1:]) == {2}

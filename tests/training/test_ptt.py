@@ -18,6 +18,7 @@ from rbmkit.kernels.random import RandomStream
 from rbmkit.likelihood.partition import trajectory_log_partition
 from rbmkit.sampling.population import Population
 from rbmkit.training import health, restarts
+from rbmkit.training.modes import DataModes
 from rbmkit.training.reservoir import Reservoir
 from rbmkit.training.whitening import Whitening
 from tests.estimators.examples import MODELS, birds, bits, saved_bytes, with_gaps
@@ -96,8 +97,16 @@ def test_another_radius_does_not_reuse_the_reservoir():
         model = SpikeSlabRBM(3, random_state=0, **LADDER | {"n_iter": 5}).fit(CLOUDS)
     tempering, machine = model._fitted.learner.tempering, model.machine_
     assert tempering.population_of(machine) is not None
-    machine.radius = 1.0
-    assert tempering.population_of(machine) is None
+    for radius in (1.0, 100.0, None):
+        machine.radius = radius
+        assert tempering.population_of(machine) is None
+
+
+def test_a_few_rows_are_not_taken_for_frozen_chains():
+    machine = RBM(4, n_iter=0, random_state=0).fit(BITS).machine_
+    for seed in range(40):
+        rows = torch.tensor(np.random.default_rng(seed).random((6, 14)) < 0.5).float()
+        assert not DataModes(machine, rows).is_frozen(0.4)
 
 
 def test_the_ladder_serves_a_conditional():

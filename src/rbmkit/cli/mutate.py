@@ -23,7 +23,8 @@ def mutate(
     *,
     output: Output = None,
     name: Annotated[
-        str | None, Option("--id", metavar="NAME", help="Which of the file's. Default: the first.")
+        str | None,
+        Option("--id", metavar="NAME", help="The file's sequence to use. Default: the first."),
     ] = None,
     device: Device = "cpu",
     escape_formulas: Escape = True,

@@ -13,6 +13,7 @@ from rbmkit.training.settings import ALGORITHMS, OPTIMIZERS, SCHEDULES, Settings
 
 USUAL_UPDATES = 10_000
 _LEAST_LADDER_UPDATES = 1000
+_CHUNKED_L1_RAMP = 1000
 
 
 @dataclass
@@ -145,6 +146,11 @@ class Defaults:
             name: value for name, value in asdict(ladder).items() if value != getattr(plain, name)
         }
         return changed | {"fallback": None}
+
+    def for_chunks(self, seed: int) -> Settings:
+        """The settings of ``partial_fit``, where ``n_iter`` plans nothing."""
+        unplanned = replace(self.settings(seed), n_restarts=0, fallback=None)
+        return replace(unplanned, phi_rate=self.phi_rate(1), l1_ramp=_CHUNKED_L1_RAMP)
 
     def settings(self, seed: int) -> Settings:
         """Every setting, checked."""

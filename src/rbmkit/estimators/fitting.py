@@ -36,7 +36,6 @@ _ADJUSTABLE = (
     *("learning_rate", "batch_size", "weight_decay", "noise_decay", "l1", "l1_squared"),
     *("sparsity", "sparsity_weight"),
 )
-_CHUNKED_L1_RAMP = 1000
 
 
 class Design(NamedTuple):
@@ -73,11 +72,9 @@ def machine_for(
     return build(blueprint, arguments.torch_dtype(model.dtype), device)
 
 
-def settings_for(
-    model: "BaseRBM", machine: Machine, n_rows: float, seed: int, effective_share: float = 1.0
-) -> Settings:
+def settings_for(model: "BaseRBM", machine: Machine, n_rows: float, seed: int) -> Settings:
     """The model's arguments, with every "auto" resolved by its own rules."""
-    return model._defaults(model._arguments(), machine, n_rows, effective_share).settings(seed)
+    return model._defaults(model._arguments(), machine, n_rows).settings(seed)
 
 
 def start(
@@ -96,11 +93,8 @@ def start(
     share = 1.0
     if rows.weights is not None and not is_chunk:  # Kish's (Σw)² / Σw², for weights of mean 1.
         share = 1 / float(rows.weights.double().square().mean())
-    settings = settings_for(model, machine, len(rows), seed, round(share, 6) or share)
-    if is_chunk:  # n_iter plans nothing here.
-        settings = replace(
-            settings, phi_rate=1.0, l1_ramp=_CHUNKED_L1_RAMP, n_restarts=0, fallback=None
-        )
+    defaults = model._defaults(model._arguments(), machine, len(rows), round(share, 6) or share)
+    settings = defaults.for_chunks(seed) if is_chunk else defaults.settings(seed)
     mean, variance = (moment.to(**place) for moment in rows.moments())
     model._adapt_to(machine, rows)
     rng = RandomStream(~seed, machine.device)

@@ -74,7 +74,8 @@ class SpikeSlabDefaults(Defaults):
         Only active spikes add their Φ, so it may go further where fewer are on. Held back there,
         it leaves the bias to keep units sparse, and their means saturate.
         """
-        activity = min(self.value("sparsity") or 1.0, _PHI_ACTIVITY)
+        target = self.value("sparsity") if self.given["sparsity_weight"] else None
+        activity = min(target or 1.0, _PHI_ACTIVITY)
         return min(1.0, USUAL_UPDATES * (_PHI_ACTIVITY / activity) / max(1, n_updates))
 
 

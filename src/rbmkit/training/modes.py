@@ -8,6 +8,7 @@ from torch import Tensor
 
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.machine import Machine
+from rbmkit.machine.tensors import cycled
 from rbmkit.sampling.clusters import k_means, membership
 from rbmkit.sampling.components import leading_components
 
@@ -44,7 +45,7 @@ class DataModes:
     def is_frozen(self, most_correlation: float) -> bool:
         """Whether chains from the data keep that correlation along a component for 100 sweeps."""
         rng = RandomStream(0, self.x.device)
-        x = self.x[rng.uniform(1, len(self.x))[0].argsort()[:_PROBING_CHAINS]]
+        x = cycled(self.x[rng.uniform(1, len(self.x))[0].argsort()], _PROBING_CHAINS)
 
         def standardised(rows: Tensor) -> Tensor:
             places = (self.places(rows) / self.deviations).clamp(-_OUTLYING, _OUTLYING)

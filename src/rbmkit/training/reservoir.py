@@ -27,11 +27,12 @@ class Reservoir:
     population: Population
     free_energies: Tensor
     clusters: Clusters
+    radius: float | None  # Of the machine's ball, which is not among a rung's parameters.
 
     @classmethod
     def of(cls, machine: Machine, population: Population, clusters: Clusters) -> Self:
         """For a machine that has just been frozen."""
-        return cls(population, machine.free_energy(population.rows), clusters)
+        return cls(population, machine.free_energy(population.rows), clusters, machine.radius)
 
     @functools.cached_property
     def _proposal(self) -> tuple[Tensor, Tensor, Tensor]:
@@ -98,14 +99,8 @@ class Tempering:
         """The reservoir's rows, if the machine is still the one that they stand for."""
         last = self.trajectory.rungs[-1]
         is_last = all(live.equal(last[name]) for name, live in machine.parameters().items())
-        if not (self.reservoir and is_last):
-            return None
-        population, saved = self.reservoir.population, self.reservoir.free_energies
-        if machine.radius is None:
-            return population
-        # The radius is no parameter, so a change of it shows only in the rows near the wall.
-        now = machine.free_energy(population.rows.to(machine.like)).to(saved)
-        return population if torch.allclose(now, saved, rtol=1e-3, atol=0.05) else None
+        reservoir = self.reservoir if is_last else None
+        return reservoir.population if reservoir and reservoir.radius == machine.radius else None
 
     def with_rung(
         self, machine: Machine, moments: Moments, data: Tensor, n_sweeps: int, rng: RandomStream
@@ -157,6 +152,7 @@ class Tempering:
                 "log_weights": reservoir.population.log_weights,
                 "founders": reservoir.population.founders,
                 "free_energies": reservoir.free_energies,
+                "radius": reservoir.radius,
             },
             "spectra": self.spectra,
             "frozen_at": self.frozen_at,
@@ -180,7 +176,8 @@ class Tempering:
             population = Population(
                 reservoir["rows"], reservoir["log_weights"], reservoir["founders"]
             )
-            reservoir = Reservoir(population, reservoir["free_energies"], clusters)
+            radius = reservoir.get("radius", machine.radius)
+            reservoir = Reservoir(population, reservoir["free_energies"], clusters, radius)
         return cls(
             Trajectory(rungs, lengths, clusters, state["n_sweeps"]),
             reservoir,

@@ -28,10 +28,10 @@ def _frozen_above(learner: Learner, share_done: float) -> float | None:
     if _n_active_weights(learner.machine) > _SMALL_MODEL:
         # A large model starts again only if its chains never cross, and only early in its run.
         return 0.93 if is_early else None
-    if is_early or (learner.n_updates % 1000 == 0 and share_done <= 0.75):
-        # With one sweep to an update, chains fall behind the model sooner.
-        return 0.4 if learner.settings.gibbs_steps == 1 else 0.6
-    return None
+    # With one sweep to an update, chains fall behind the model sooner.
+    latest, correlation = (0.75, 0.4) if learner.settings.gibbs_steps == 1 else (0.5, 0.6)
+    is_due = is_early or (learner.n_updates % 1000 == 0 and share_done <= latest)
+    return correlation if is_due else None
 
 
 def _are_frozen(learner: Learner, rows: Rows, share_done: float) -> bool:

@@ -27,11 +27,13 @@ def measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray[
     is_odd = np.full(len(ends), not delimiter.isascii())
     if text.find(b'"', start, end) >= 0:
         quotes, breaks = _places(codes, '"'), _places(codes, "\n")
-        inside, edges = _running_parity(quotes), quotes | delimiters | breaks
+        # A quote left open is closed at the end of its line, so that later lines are not upset.
+        is_open, toggles = _count_by_line(quotes, ends) % 2 == 1, quotes.copy()
+        np.bitwise_or.at(toggles, ends[is_open] >> 6, 1 << (ends[is_open] & 63).astype("u8"))
+        inside, edges = _running_parity(toggles), quotes | delimiters | breaks
         edges[-1] |= 1 << 63  # Padding or the last break, which wraps round to before byte 0.
         stray = quotes & ~((inside & _after(edges)) | (~inside & _before(edges)))
-        is_open = _count_by_line(breaks & inside, ends) > 0
-        is_odd |= is_open | np.append(False, is_open[:-1]) | (_count_by_line(stray, ends) > 0)
+        is_odd |= is_open | (_count_by_line(stray, ends) > 0)
         marks = marks & ~inside
     widths = _count_by_line(marks, ends) + (delimiter != WHITESPACE)
     return start + ends, widths, is_odd, codes[np.append(0, ends[:-1] + 1)]
