@@ -79,9 +79,7 @@ class ReadFlags:
     member: Annotated[str | None, _text("NAME", "The file to read in a zip or a folder.")] = None
     key: Annotated[str | None, _text("NAME", "The sheet or the array to read.")] = None
     encoding: Annotated[str | None, _text("NAME", "The text's encoding, such as cp1251.")] = None
-    delimiter: Annotated[str | None, _text("CHAR", "The mark between cells, or tab or space.")] = (
-        None
-    )
+    delimiter: Annotated[str | None, _text("CHAR", "The separator, or tab or space.")] = None
     decimal: Annotated[str | None, _text("CHAR", "The decimal mark: . or ,")] = None
     header: Annotated[bool | None, Option(help="Whether the table has column names.")] = None
     header_line: Annotated[

@@ -24,7 +24,7 @@ def mutate(
     output: Output = None,
     name: Annotated[
         str | None,
-        Option("--id", metavar="NAME", help="The file's sequence to use. Default: the first."),
+        Option("--id", metavar="NAME", help="The record to use. Default: the first."),
     ] = None,
     device: Device = "cpu",
     escape_formulas: Escape = True,
