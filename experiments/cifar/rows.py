@@ -29,8 +29,10 @@ def beyond(estimator: Any, **options: Any) -> PatchFeatures:
     return PatchFeatures(estimator, **{"patch_size": 6, "power": 0.5, "random_state": 0} | options)
 
 
-def default_spike_slab(n_units: int, **options: Any) -> SpikeSlabRBM:
-    return SpikeSlabRBM(n_units, random_state=0, **options)
+def softplus(n_units: int) -> PatchFeatures:
+    """Features that do not saturate do well with fewer spikes on: √N of them."""
+    options = {"features": "softplus", "sparsity": n_units**-0.5, "random_state": 0}
+    return beyond(SpikeSlabRBM(n_units, **options))
 
 
 # The paper's Table 1, then two models that it does not have.
@@ -54,7 +56,6 @@ ROWS = {
     "ball-512": spike_slab(512),
     "ball-1024": spike_slab(1024),
     "ball-4096": spike_slab(4096),
-    "ball-activity-5-256": spike_slab(sparsity=0.05),
     "ball-more-patches-256": on_more_patches(),  # The best of FINALISTS.
     **{
         f"gaussian-rbm-{n}": patches(
@@ -64,8 +65,8 @@ ROWS = {
     },
     **{f"pooled-2-{n}": spike_slab(n, n_slabs=2) for n in (256, 1024, 4096)},
     **{f"{name}-256": patches(MeanCovariance(*sizes)) for name, sizes in RIVALS.items()},
-    "default-256": PatchFeatures(default_spike_slab(256), random_state=0),
-    **{f"softplus-{n}": beyond(default_spike_slab(n, features="softplus")) for n in (1024, 4096)},
+    "default-256": PatchFeatures(SpikeSlabRBM(256, random_state=0), random_state=0),
+    **{f"softplus-{n}": softplus(n) for n in (1024, 4096)},
     **{f"kmeans-root-{n}": beyond(TriangleKMeans(n, n_iter=10)) for n in (1024, 4096)},
     "kmeans-256": patches(TriangleKMeans(256, n_iter=10)),
     "random-patches-256": patches(RandomPatches(256, threshold=0.0)),
@@ -73,13 +74,12 @@ ROWS = {
     "random-patches-1024": patches(RandomPatches(1024, threshold=0.0)),
 }
 
-# Settings compared in the whole pipeline, on validation images. Seven epochs are the default.
+# Settings compared in the whole pipeline, on validation images. An epoch is 1,600 updates.
 FINALISTS = {
     f"activity-{percent}-epochs-{n_iter}": spike_slab(sparsity=percent / 100, n_iter=n_iter)
     for percent, lengths in {5: [7], 10: [7, 20], 12: [40], 15: [7, 126], 20: [63]}.items()
     for n_iter in lengths
 } | {
-    "default-13-epochs": PatchFeatures(default_spike_slab(256, n_iter=13), random_state=0),
     "activity-15-more-patches": on_more_patches(),
     "activity-12-more-patches": on_more_patches(sparsity=0.12),
     "activity-15-more-patches-3-sweeps": on_more_patches(gibbs_steps=3),

@@ -55,7 +55,7 @@ def test_phi_slows_in_a_long_run_and_in_a_crowded_layer():
     assert first_steps(SpikeSlabRBM(4, random_state=0, n_iter=10), X) == pytest.approx(
         3e-4, rel=0.01
     )
-    for sparsity, rate in {None: 3e-5, 0.3: 3e-5, 0.15: 3e-5, 0.05: 9e-5, 0.01: 3e-4}.items():
+    for sparsity, rate in {None: 3e-5, 0.3: 3e-5, 0.1: 3e-5, 0.05: 6e-5, 0.01: 3e-4}.items():
         model = SpikeSlabRBM(4, sparsity=sparsity, random_state=0, n_iter=100_000)
         assert first_steps(model, X) == pytest.approx(rate, rel=0.01)
     unpenalised = SpikeSlabRBM(4, sparsity=0.01, sparsity_weight=0, random_state=0, n_iter=100_000)
@@ -95,7 +95,7 @@ def test_the_length_of_a_run_does_not_choose_its_activity(n_updates):
     assert SpikeSlabRBM(4, **settings).partial_fit(X).partial_fit(X).sparsity_ == 0.1
 
 
-@pytest.mark.parametrize(("n_units", "activity"), [(100, 0.1), (400, 0.05), (2500, 0.02)])
+@pytest.mark.parametrize(("n_units", "activity"), [(256, 0.1), (1024, 0.05), (4096, 0.025)])
 def test_a_wide_layer_is_sparser(n_units, activity):
     assert SpikeSlabRBM(n_units, n_iter=0).fit(X).sparsity_ == pytest.approx(activity)
 

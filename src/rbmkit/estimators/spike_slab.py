@@ -35,7 +35,7 @@ _READOUTS = {
     "both": Slabs(with_spikes=True),
     "softplus": Softplus(),
 }
-_PHI_ACTIVITY = 0.15  # From this activity up, Φ travels as far as the usual updates take it.
+_PHI_ACTIVITY = 0.1  # From this activity up, Φ travels as far as the usual updates take it.
 
 
 class SpikeSlabDefaults(Defaults):
@@ -61,10 +61,10 @@ class SpikeSlabDefaults(Defaults):
         return 0.0
 
     def sparsity(self) -> float | None:
-        """About √N spikes on: a fixed share of a wide layer would outnumber a row's values."""
+        """A tenth, but less of a wide layer, whose active spikes would outnumber a row's values."""
         share = super().sparsity()
         if share is None:
-            return min(0.1, self.machine.n_hidden**-0.5)
+            return 0.1 * min(1.0, math.sqrt(256 / self.machine.n_hidden))
         # Under a Φ rule the penalty reaches α, and a target out of reach would raise it for ever.
         return share / 2 if phi_is_tied(self.machine, "hidden") else share
 
@@ -237,8 +237,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
     features : what ``transform`` gives: ``"spike"`` for E[h | v], ``"slab"`` for E[s h | v],
         ``"both"``, spikes first, or ``"softplus"`` for log(1 + exp x) of each spike's logit x,
         which goes on growing where E[h | v] has reached 1.
-    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 1/√N, at most 0.1. With a
-        limit it is k / N, or half that under a constraint on Φ.
+    sparsity : a target ρ for each spike's mean activity. ``"auto"`` is 1.6/√N, at most 0.1. With
+        a limit it is k / N, or half that under a constraint on Φ.
     learning_rate, n_iter, weight_decay : ``"auto"`` has its own rules. The rate is 0.001, or more
         where few rows cut a small model's run short. A model of over 20,000 weights gets three
         times the updates. There is no decay.

@@ -5,6 +5,7 @@ import io
 import re
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,8 @@ class Lines:
         self._padded = re.compile(rf'((?:^|(?<={edge})) *"(?:[^"]|"")*+") *(?={edge}|$)')
         cuts = {text.find(b"\n", at) + 1 for at in range(0, len(text), _BLOCK_BYTES)}
         with ThreadPoolExecutor(N_THREADS) as pool:
-            spans = pairwise(sorted({0, *cuts, len(text)}))
-            blocks = pool.map(lambda span: measure(text, *span, delimiter), spans)
+            edges = sorted({0, *cuts, len(text)})
+            blocks = pool.map(partial(measure, text, delimiter=delimiter), edges, edges[1:])
         ends, widths, is_odd, initials = map(np.concatenate, zip(*blocks, strict=True))
         self._starts, is_first = np.append(0, ends + 1), np.ones(len(ends), bool)
         self._has_spaces = is_odd.any() or f"{delimiter} ".encode() in text[:_BLOCK_BYTES]

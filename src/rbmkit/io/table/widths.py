@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from rbmkit.io.options import WHITESPACE
 
-Bits = NDArray[np.uint64]
+Bits = NDArray[Any]  # Of uint64.
 
 
 def measure(text: bytes, start: int, end: int, delimiter: str) -> tuple[NDArray[Any], ...]:
@@ -64,4 +64,4 @@ def _count_by_line(bits: Bits, ends: NDArray[Any]) -> NDArray[Any]:
     """How many of the set each line has, up to and including its end."""
     through = np.bitwise_count(bits).cumsum(dtype=int)[ends >> 6]
     beyond = np.bitwise_count(bits[ends >> 6] >> (ends & 63).astype("u8") >> 1)
-    return np.diff(through - beyond, prepend=0)
+    return np.asarray(np.diff(through - beyond, prepend=0))

@@ -75,7 +75,7 @@ def _weigh_row(u: Any, p: Any, weight: Any, variance: Any, mu: Any, sums: Any) -
 
 
 @helper
-def _hidden_part(part: int, inputs: Any, weights: Any, units: Any, draws: Any, sums: Any) -> None:
+def _hidden_part(part: Any, inputs: Any, weights: Any, units: Any, draws: Any, sums: Any) -> None:
     (u, extra), (signed, shares), (bias, variance, mu) = inputs, weights, units
     counters, slabs, spikes = draws
     p, activity = np.empty_like(bias), sums[3]
@@ -112,7 +112,7 @@ def _hidden(
 
 
 @helper
-def _visible_part(part: int, inputs: Any, ball: Any, counters: Any, rows: Any) -> None:
+def _visible_part(part: Any, inputs: Any, ball: Any, counters: Any, rows: Any) -> None:
     (linear, added, log_precision), (radius, far), (previous, chains) = inputs, ball, rows
     alone, precision = np.empty_like(log_precision), np.empty_like(log_precision)
     no_bias, proposal = np.zeros_like(alone), np.empty_like(alone)
