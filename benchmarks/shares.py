@@ -34,7 +34,7 @@ def _part(file: str, name: str) -> str:
 def shares(call: Callable[[], object]) -> dict[str, float]:
     """Each part's share of the time. A part counts whatever it calls, its own Python included.
 
-    So the products inside a fused kernel, as in a small binary update, count as that kernel's.
+    Products that are compiled into a kernel, as in a small binary update, count as that kernel's.
     """
     profile, start = cProfile.Profile(), time.perf_counter()
     while time.perf_counter() - start < _SECONDS:
@@ -46,4 +46,7 @@ def shares(call: Callable[[], object]) -> dict[str, float]:
             is_entry = _part(caller, callers_name) == REST and Path(caller).is_relative_to(_SOURCE)
             if is_entry and (part := _part(file, name)) != REST:
                 found[part] += seconds / stats.total_tt
+            elif _part(caller, callers_name) == KERNELS and _part(file, name) == PRODUCTS:
+                found[PRODUCTS] += seconds / stats.total_tt
+                found[KERNELS] -= seconds / stats.total_tt
     return found | {REST: 1 - sum(found.values())}
