@@ -15,15 +15,10 @@ from rbmkit import ConvSpikeSlabRBM
 from rbmkit.data.patches import normalise_contrast
 
 SIZES = {
-    "small": {
-        "n_components": 32,
-        "filter_size": 7,
-        "n_global": 50,
-        "n_iter": 5,
-        "learning_rate": 2.5e-3,
-    },
-    "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "n_iter": 32},
+    "small": {"n_components": 32, "filter_size": 7, "n_global": 50, "whiten": 0.3, "n_iter": 5},
+    "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "whiten": 0.6, "n_iter": 12},
 }
+_TRAINING = {"sphere": True, "batch_size": 16, "n_chains": 16, "learning_rate": 2.5e-3}
 _SHAPE = (32, 32, 3)
 _N_TRAINING, _N_SAMPLES, _N_SHOWN, _SWEEPS = 40_000, 100, 16, 1000
 _HOLE, _NOISE, _TRAJECTORIES = np.s_[:, 12:20, 12:20], 0.4, 40
@@ -117,8 +112,9 @@ def main() -> None:
 
     @functools.cache
     def model() -> ConvSpikeSlabRBM:
-        settings = {"batch_size": 16, "n_chains": 16, "random_state": 0, "device": arguments.device}
-        unfitted = ConvSpikeSlabRBM(image_shape=_SHAPE, whiten=0.3, sphere=True, **size | settings)
+        unfitted = ConvSpikeSlabRBM(
+            image_shape=_SHAPE, device=arguments.device, random_state=0, **_TRAINING, **size
+        )
         return unfitted.fit(train, checkpoint=checkpoint, resume=True)
 
     results.once(f"{name}-fit", lambda: {"updates": model().history_[-1]["updates"]})

@@ -50,7 +50,9 @@ def test_a_gap_among_zeros_and_ones_spoils_its_own_row_alone(layout):
 @pytest.mark.parametrize("shape", [(3, 4, 5), (100, 300, 200), (2000, 200, 20), (4, 900, 900)])
 @pytest.mark.parametrize("density", [0.1, 1])
 @pytest.mark.parametrize("layout", LAYOUTS.values(), ids=LAYOUTS)
-def test_matmul_is_right_on_every_route(shape, density, layout):
+@pytest.mark.parametrize("onednn", sorted({False, products._HAS_ONEDNN}))
+def test_matmul_is_right_on_every_route(monkeypatch, shape, density, layout, onednn):
+    monkeypatch.setattr(products, "_USES_ONEDNN", onednn)
     a, b = operands(shape, density)
     product = matmul(torch.from_numpy(layout(a)), torch.from_numpy(layout(b)), maybe_sparse=True)
     np.testing.assert_allclose(product, a.astype(float) @ b, atol=3e-4)
@@ -82,8 +84,7 @@ def test_medium_precision_is_close_and_can_be_declined():
     finally:
         torch.set_float32_matmul_precision("highest")
     torch.testing.assert_close(rounded, exact, atol=0.5, rtol=0)
-    if products._HAS_BFLOAT16 and not torch.cpu._is_amx_tile_supported():
-        assert torch.equal(declined, exact)
+    torch.testing.assert_close(declined, exact, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("n_rows", [30, 200])

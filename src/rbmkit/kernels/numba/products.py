@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
 from rbmkit.kernels.numba import sparse_product as sparse
@@ -16,16 +17,19 @@ TINY_WORK = 2**18
 _MIN_SPARSE_ROWS = 16
 _MAX_SPARSE_DENSITY = 0.3
 
-# oneDNN uses the widest vectors on every x86 processor; torch's default BLAS does on Intel's only.
-_HAS_ONEDNN = (
-    torch.backends.mkldnn.is_available()
+_HAS_ONEDNN = torch.backends.mkldnn.is_available() and hasattr(
+    torch.ops.mkldnn, "_linear_pointwise"
+)
+# torch's own BLAS is the faster on Intel's processors, but leaves AVX-512 unused on AMD's.
+_USES_ONEDNN = (
+    _HAS_ONEDNN
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and get_host_cpu_name().startswith("znver")
 )
 _SETTINGS: Any = getattr(torch.backends.mkldnn, "matmul", None)
 _HAS_BFLOAT16 = _SETTINGS and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 # Whether torch's own float32 products turn to bfloat16 once the user has allowed it.
-_TORCH_ROUNDS = _SETTINGS and (not _HAS_ONEDNN or torch.cpu._is_amx_tile_supported())
+_TORCH_ROUNDS = _SETTINGS and not _USES_ONEDNN
 
 
 @np.errstate(all="ignore")  # The trainer reports divergence itself.
@@ -55,4 +59,4 @@ def matmul(a: Tensor, b: Tensor, *, maybe_sparse: bool = False, is_exact: bool =
         density = sparse.sampled_density(sparse.row_major(left)[0])
         if sparse.fits(left, right) and density <= _MAX_SPARSE_DENSITY:
             return torch.from_numpy(sparse.sparse_product(left, right, density))
-    return _onednn_product(a, b, is_exact=is_exact) if _HAS_ONEDNN else a @ b
+    return _onednn_product(a, b, is_exact=is_exact) if _USES_ONEDNN else a @ b
