@@ -116,6 +116,17 @@ def test_the_upper_weights_of_a_deep_machine_learn():
     assert model.machine_.parameters()["hidden2.weights"].std() > 0.18
 
 
+@pytest.mark.filterwarnings("ignore:The layer 'hidden2' has learned nothing")
+def test_a_layer_above_spikes_does_not_lock_them_on_rows_of_varied_contrast():
+    generator = np.random.default_rng(0)
+    X = generator.normal(size=(2000, 64)) * generator.lognormal(sigma=0.7, size=(2000, 1))
+    options = {"n_iter": 10, "batch_size": 40, "n_chains": 40, "random_state": 0}
+    model = DeepBoltzmannMachine((128, 128), first="spike_slab", **options).fit(X)
+    activity = model.transform(X[:300])[:, :128].mean(1)
+    assert 0.02 < activity.mean() < 0.5
+    assert activity.std() > 0.02
+
+
 def test_a_deep_machine_learns_and_says_that_its_score_is_a_bound():
     model, X = DeepBoltzmannMachine((6, 3), **QUICK).fit(bits(300)), bits(seed=1)
     with pytest.warns(LikelihoodWarning, match="lower bound"):

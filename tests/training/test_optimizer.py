@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rbmkit import RBM, CardinalityRBM
+from rbmkit import RBM, CardinalityRBM, DeepBoltzmannMachine
 from rbmkit.kernels.random import RandomStream
 from rbmkit.machine.moments import Moments
 from rbmkit.training.optimizer import Optimizer
@@ -63,6 +63,26 @@ def test_steps_match_torch(name, kind, momentum, center, dtype):
     # Adam's ε is added before the bias correction here and after it in torch.
     for name, expected in uncentred(leaves, *offsets).items():
         m.assert_near(machine.parameters()[name].float(), expected.detach())
+
+
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_a_step_of_the_weights_above_spikes_leaves_both_layers_mean_inputs():
+    X = np.random.default_rng(0).normal(size=(40, 5))
+    model = DeepBoltzmannMachine((4, 3), first="spike_slab", random_state=0).partial_fit(X)
+    machine, moments, name = model.machine_, model._fitted.moments, "hidden2.weights"
+    spikes, above = moments.activity.split([4, 3])
+
+    def mean_inputs():
+        p = machine.parameters()
+        return p["hidden1.bias"] + p[name] @ above, p["hidden2.bias"] + spikes @ p[name]
+
+    before, weights = mean_inputs(), machine.parameters()[name].clone()
+    slopes = {key: torch.full_like(p, key == name) for key, p in machine.parameters().items()}
+    optimizer = Optimizer(machine, Settings(RATE, 1, 1, center=True), moments)
+    optimizer.clock.set_rate(RATE)
+    optimizer.step(slopes, {}, 0.0)
+    torch.testing.assert_close(machine.parameters()[name], weights + RATE)
+    torch.testing.assert_close(mean_inputs(), before)
 
 
 @pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")

@@ -188,6 +188,10 @@ class Layer(ABC):
         """Whether ``absorb`` works."""
         return self.linear_bias is not None
 
+    def bias_on(self, channel: str) -> Tensor | None:
+        """The parameter a in a term -a·T(x) of that channel, if there is one."""
+        return self.linear_bias if channel == LINEAR else None
+
     def absorb(self, shift: Tensor) -> None:
         """Change the parameters so as to add a constant ``shift`` to the linear input."""
         assert self.linear_bias is not None
@@ -200,6 +204,10 @@ class Layer(ABC):
     def step_scale(self, edge: Edge, *, is_adam: bool, phi_rate: float) -> float:
         """The share of the learning rate at which an edge from below moves."""
         return 1.0 if is_adam else 1 / edge.coupling.n_positions  # A filter's gradient sums them.
+
+    def upward_step_scale(self, edge: Edge, *, is_adam: bool) -> float:
+        """A further factor on ``step_scale``, for an edge to the layer above."""
+        return 1.0
 
     def project(self) -> None:
         """Put the parameters back within their bounds, in place, after an update."""

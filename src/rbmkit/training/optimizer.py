@@ -25,15 +25,18 @@ _Rules = list[tuple[str, ascent.Slot, ascent.Rule]]
 class _CentredEnd:
     """One end of an edge that is centred: its offset, and where its bias's shift is written."""
 
-    def __init__(self, name: str, layer: Layer, mean: Tensor) -> None:
-        self.layer, self.mean, self.offset = layer, mean, linear_mean(layer, mean)
+    def __init__(self, name: str, layer: Layer, channel: str, mean: Tensor) -> None:
+        self.layer, self.channel, self.mean = layer, channel, mean
+        self.offset, bias = self.mean_statistic(), layer.bias_on(channel)
         self.names = {key: f"{name}.{key}" for key in layer.parameters()}
-        self.is_direct = layer.linear_bias is not None
+        self.is_direct = bias is not None
         named = layer.parameters().items()
-        self.bias_name = next((self.names[key] for key, x in named if x is layer.linear_bias), None)
-        self.shift = (
-            torch.zeros_like(self.offset) if layer.linear_bias is None else layer.linear_bias
-        )
+        self.bias_name = next((self.names[key] for key, x in named if x is bias), None)
+        self.shift = torch.zeros_like(self.offset) if bias is None else bias
+
+    def mean_statistic(self) -> Tensor:
+        """Spikes are the only other channel that is centred, and the activity is their mean."""
+        return linear_mean(self.layer, self.mean) if self.channel == LINEAR else self.mean
 
     def gradient(self, gradient: Parameters) -> Tensor:
         if self.bias_name:
@@ -64,6 +67,7 @@ class Optimizer:
         }
         self._scales = dict.fromkeys(self.slots, 1.0) | {
             name: machine.layers[e.upper].step_scale(e, is_adam=is_adam, phi_rate=settings.phi_rate)
+            * machine.layers[e.lower].upward_step_scale(e, is_adam=is_adam)
             for name, e in machine.edges.items()
         }
         self._decayed = {name for name, edge in machine.edges.items() if edge.is_penalised}
@@ -75,8 +79,8 @@ class Optimizer:
         for name, edge in machine.edges.items():
             if settings.center and _can_centre(machine, edge):
                 lower, upper = (
-                    _CentredEnd(end, machine.layers[end], means[end])
-                    for end in (edge.lower, edge.upper)
+                    _CentredEnd(end, machine.layers[end], channel, means[end])
+                    for end, channel in zip((edge.lower, edge.upper), edge.channels, strict=True)
                 )
                 centring = ascent.Centring((lower.offset, upper.offset), (lower.shift, upper.shift))
                 self._centred[name] = lower, upper, centring
@@ -84,7 +88,7 @@ class Optimizer:
     def follow_mean(self) -> None:
         """Call when the data's mean has changed."""
         for lower, *_ in self._centred.values():
-            lower.offset.copy_(linear_mean(lower.layer, lower.mean))
+            lower.offset.copy_(lower.mean_statistic())
 
     def step(
         self,
@@ -149,5 +153,7 @@ class Optimizer:
 def _can_centre(machine: Machine, edge: Edge) -> bool:
     """Only biases on the edge's own channels can absorb the offsets."""
     ends = machine.layers[edge.lower], machine.layers[edge.upper]
-    is_dense = edge.coupling.n_positions == 1
-    return is_dense and edge.channels == (LINEAR, LINEAR) and all(end.can_absorb for end in ends)
+    return edge.coupling.n_positions == 1 and all(
+        end.can_absorb if channel == LINEAR else end.bias_on(channel) is not None
+        for end, channel in zip(ends, edge.channels, strict=True)
+    )

@@ -79,6 +79,9 @@ class Gated(Layer):
     def natural_parameters(self) -> Channels:
         return {self.gate_channel: self.bias}
 
+    def bias_on(self, channel: str) -> Tensor | None:
+        return self.bias if channel == self.gate_channel else None
+
     def start_at(self, activity: float, like: Tensor) -> Tensor:
         self.bias.fill_(math.log(activity / (1 - activity)))
         return torch.full_like(self.bias, activity)
