@@ -127,6 +127,16 @@ def test_a_layer_above_spikes_does_not_lock_them_on_rows_of_varied_contrast():
     assert activity.std() > 0.02
 
 
+@pytest.mark.filterwarnings("ignore::rbmkit.exceptions.TrainingWarning")
+def test_a_second_binary_layer_does_not_lock_the_first_on_rows_of_varied_density():
+    generator = np.random.default_rng(0)
+    X = generator.random((2000, 64)) < generator.beta(1, 3, size=(2000, 1))
+    options = {"n_iter": 6, "batch_size": 40, "n_chains": 40, "random_state": 0}
+    model = DeepBoltzmannMachine((192, 192), **options).fit(X)
+    densities = model.sample(300, start=X[:300], n_steps=30).mean(1)
+    assert densities.std() == pytest.approx(X.mean(1).std(), rel=0.3)
+
+
 def test_a_deep_machine_learns_and_says_that_its_score_is_a_bound():
     model, X = DeepBoltzmannMachine((6, 3), **QUICK).fit(bits(300)), bits(seed=1)
     with pytest.warns(LikelihoodWarning, match="lower bound"):

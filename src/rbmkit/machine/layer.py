@@ -183,6 +183,9 @@ class Layer(ABC):
 
     # How learning moves it.
 
+    # An edge to a hidden layer above is slowed as it grows, but not below this share of the rate.
+    least_upward_scale = 0.1
+
     @property
     def can_absorb(self) -> bool:
         """Whether ``absorb`` works."""
@@ -204,10 +207,6 @@ class Layer(ABC):
     def step_scale(self, edge: Edge, *, is_adam: bool, phi_rate: float) -> float:
         """The share of the learning rate at which an edge from below moves."""
         return 1.0 if is_adam else 1 / edge.coupling.n_positions  # A filter's gradient sums them.
-
-    def upward_step_scale(self, edge: Edge, *, is_adam: bool) -> float:
-        """A further factor on ``step_scale``, for an edge to the layer above."""
-        return 1.0
 
     def project(self) -> None:
         """Put the parameters back within their bounds, in place, after an update."""

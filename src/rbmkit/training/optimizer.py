@@ -1,5 +1,6 @@
 """Adam and SGD with momentum, with weight decay and centring."""
 
+import math
 from collections.abc import Collection
 
 import torch
@@ -18,6 +19,8 @@ _BETA2 = 0.999
 # To keep a unit sparse, or alive, its one bias must keep up with all its weights, which Adam moves
 # as fast. Persistent chains cannot follow such steps, so only CD takes them.
 _PUSHED_BIAS_RATE = 30.0
+# How many learning rates the top singular value of a deep edge may move in an update.
+_DEEP_PACE = 6.0
 
 _Rules = list[tuple[str, ascent.Slot, ascent.Rule]]
 
@@ -67,7 +70,7 @@ class Optimizer:
         }
         self._scales = dict.fromkeys(self.slots, 1.0) | {
             name: machine.layers[e.upper].step_scale(e, is_adam=is_adam, phi_rate=settings.phi_rate)
-            * machine.layers[e.lower].upward_step_scale(e, is_adam=is_adam)
+            * _depth_scale(machine, e)
             for name, e in machine.edges.items()
         }
         self._decayed = {name for name, edge in machine.edges.items() if edge.is_penalised}
@@ -148,6 +151,18 @@ class Optimizer:
             "first": {name: slot.first for name, slot in self.slots.items()},
             "second": {name: slot.second for name, slot in self.slots.items()},
         }
+
+
+def _depth_scale(machine: Machine, edge: Edge) -> float:
+    """The share of the learning rate for an edge between hidden layers.
+
+    Where the units below rise and fall together, every unit above learns that one direction. No
+    data holds either end, so steps that outrun the chains lock both layers all on or all off.
+    """
+    if edge.lower == machine.visible_name:
+        return 1.0
+    scale = min(1.0, _DEEP_PACE / math.sqrt(edge.work_per_row))
+    return max(scale, machine.layers[edge.lower].least_upward_scale)
 
 
 def _can_centre(machine: Machine, edge: Edge) -> bool:

@@ -1,1 +1,1 @@
-"""Kernels for the CPU. Each public function has the signature of its torch twin."""
+"""Kernels for the CPU. A function with a torch twin has its signature; the fused ones have none."""

@@ -26,8 +26,6 @@ _PHI_RATE = 0.3
 # Adam moves every weight about as far, so on an edge of more multiply-adds than this, slabs that
 # all turn one way overshoot together.
 _CROWDED = 200_000
-# The top singular value of the weights above the spikes moves by at most this many rates an update.
-_UPWARD_PACE = 6.0
 
 
 class SpikeSlab(Gated):
@@ -42,6 +40,7 @@ class SpikeSlab(Gated):
     """
 
     gate_channel = SPIKE
+    least_upward_scale = 0.0  # Spikes all follow a row's contrast, however many they are.
 
     def __init__(
         self, size: int, gate: Gate | None = None, *, fit_mu: bool = True, n_slabs: int = 1
@@ -131,13 +130,6 @@ class SpikeSlab(Gated):
             return (_PHI_RATE * phi_rate if is_phi else 1.0) / edge.coupling.n_positions
         uncrowded = min(1.0, _CROWDED / edge.work_per_row)
         return _PHI_RATE * min(uncrowded, phi_rate) if is_phi else math.sqrt(uncrowded)
-
-    def upward_step_scale(self, edge: Edge, *, is_adam: bool) -> float:
-        """Spikes all rise with a row's contrast, so every unit above learns that one direction.
-
-        Faster than the chains can follow, it locks the layers into all on or all off.
-        """
-        return min(1.0, _UPWARD_PACE / math.sqrt(edge.work_per_row)) if is_adam else 1.0
 
     def scale_energy(self, beta: float) -> None:
         super().scale_energy(beta)
