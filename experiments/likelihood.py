@@ -47,7 +47,7 @@ SEARCHES: dict[str, tuple[str, Any, list[dict[str, Any]]]] = {
     "mnist-deep": (
         "mnist",
         DeepBoltzmannMachine,
-        [{"gibbs_steps": 6, "n_iter": 100, "learning_rate": 2e-3, "weight_decay": 4e-5}],
+        [{"gibbs_steps": 5, "n_iter": 60, "learning_rate": 2e-3, "weight_decay": 4e-5}],
     ),
 }
 _VALIDATION_STEPS = 3000
