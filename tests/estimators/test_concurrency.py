@@ -26,14 +26,6 @@ def wide_features(checkpoint=None):
     return model.fit(WIDE, checkpoint=checkpoint).transform(WIDE)
 
 
-@pytest.fixture
-def two_threads():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.usefixtures("two_threads")
 def test_threads_fit_their_own_models_and_share_one(tmp_path):
     expected, model = wide_features(), MODELS["cardinality"]().fit(bits())

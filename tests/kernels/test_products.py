@@ -75,7 +75,10 @@ def test_many_deep_rows_are_banded_and_shared_out(transposed):
     check_twins(product, a, noise(*(70, 400)[:: 1 if transposed else -1], seed=2), tolerance=1e-4)
 
 
-def test_medium_precision_is_close_and_can_be_declined():
+@pytest.mark.parametrize("onednn", sorted({False, products._HAS_ONEDNN}))
+def test_medium_precision_is_close_and_can_be_declined(monkeypatch, onednn):
+    monkeypatch.setattr(products, "_USES_ONEDNN", onednn)
+    monkeypatch.setattr(products, "_TORCH_ROUNDS", products._TORCH_ROUNDS or not onednn)
     a, b = noise(200, 192), noise(192, 128, seed=1)
     exact = matmul(a, b)
     torch.set_float32_matmul_precision("medium")

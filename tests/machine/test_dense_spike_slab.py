@@ -24,7 +24,7 @@ def fitted_of(model, n_visible):
 )
 @pytest.mark.parametrize("is_weighted", [False, True])
 @pytest.mark.parametrize(
-    ("n_visible", "n_hidden", "n_rows", "n_chains"), [(1, 2, 1, 1), (7, 1, 3, 5), (70, 129, 37, 50)]
+    ("n_visible", "n_hidden", "n_rows", "n_chains"), [(1, 2, 1, 1), (7, 1, 3, 5), (70, 129, 37, 60)]
 )
 def test_it_draws_the_same_chains_and_finds_the_same_gradient(
     n_visible, n_hidden, n_rows, n_chains, is_weighted, options

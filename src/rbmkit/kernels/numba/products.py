@@ -29,7 +29,7 @@ _USES_ONEDNN = (
 _SETTINGS: Any = getattr(torch.backends.mkldnn, "matmul", None)
 _HAS_BFLOAT16 = _SETTINGS and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 # Whether torch's own float32 products turn to bfloat16 once the user has allowed it.
-_TORCH_ROUNDS = _SETTINGS and not _USES_ONEDNN
+_TORCH_ROUNDS = _SETTINGS and (not _USES_ONEDNN or torch.cpu._is_amx_tile_supported())
 
 
 @np.errstate(all="ignore")  # The trainer reports divergence itself.
