@@ -15,10 +15,11 @@ from rbmkit import ConvSpikeSlabRBM
 from rbmkit.data.patches import normalise_contrast
 
 SIZES = {
-    "small": {"n_components": 32, "filter_size": 7, "n_global": 50, "whiten": 0.3, "n_iter": 5},
-    "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "whiten": 0.3, "n_iter": 8},
+    "small": {"n_components": 32, "filter_size": 7, "n_global": 50, "n_iter": 5},
+    "medium": {"n_components": 48, "filter_size": 7, "n_global": 200, "n_iter": 6},
+    "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "n_iter": 8},
 }
-_TRAINING = {"sphere": True, "batch_size": 16, "n_chains": 16, "learning_rate": 2.5e-3}
+_TRAINING = {"batch_size": 16, "n_chains": 16, "learning_rate": 2.5e-3, "random_state": 0}
 _SHAPE = (32, 32, 3)
 _N_TRAINING, _N_SAMPLES, _N_SHOWN, _SWEEPS = 40_000, 100, 16, 1000
 _HOLE, _NOISE, _TRAJECTORIES = np.s_[:, 12:20, 12:20], 0.4, 40
@@ -97,7 +98,7 @@ def _restorations(model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray
 def main() -> None:
     options = parser(__doc__)
     options.add_argument("--size", choices=SIZES, default="small")
-    options.add_argument("--epochs", type=int, help="train the size's model on, to this many")
+    options.add_argument("--epochs", type=int, help="in place of the size's own number")
     options.add_argument("--restored", type=int, default=_N_SHOWN, help="held-out images to use")
     options.add_argument("--device", default="cpu")
     arguments = options.parse_args()
@@ -106,14 +107,19 @@ def main() -> None:
     images = cached_cifar(arguments.data).train[: _N_TRAINING + arguments.restored]
     train, held = np.split(normalise_contrast(images.reshape(len(images), -1)), [_N_TRAINING])
     checkpoint, gaussian = (
-        WORK / "cifar" / f"sphere-{arguments.size}.rbm",
+        WORK / "cifar" / f"sphere-{name}.rbm",
         functools.cache(lambda: Gaussian(train)),
     )
 
     @functools.cache
     def model() -> ConvSpikeSlabRBM:
         unfitted = ConvSpikeSlabRBM(
-            image_shape=_SHAPE, device=arguments.device, random_state=0, **_TRAINING, **size
+            image_shape=_SHAPE,
+            whiten=0.3,
+            sphere=True,
+            device=arguments.device,
+            **_TRAINING,
+            **size,
         )
         return unfitted.fit(train, checkpoint=checkpoint, resume=True)
 
