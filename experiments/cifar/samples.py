@@ -1,6 +1,7 @@
 """Figure 2: the convolutional model's samples and their statistics, inpainting and denoising."""
 
 import functools
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -40,16 +41,18 @@ def image_statistics(rows: np.ndarray) -> dict[str, Any]:
     }
 
 
-def _save_sheet(name: str, strips: list[np.ndarray]) -> None:
+def _save_sheet(path: Path, strips: list[np.ndarray]) -> None:
     """A row of pictures for each strip, on one scale: black and white are at ∓2.5 deviations."""
     pictures = np.stack(strips).reshape(len(strips), -1, *_SHAPE)
     levels = np.nan_to_num(pictures / 5 + 0.5).clip(0, 1)
     framed = np.pad(levels, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)], constant_values=1)
     sheet = np.uint8(255 * np.vstack([np.hstack(strip) for strip in framed]))
-    Image.fromarray(sheet.repeat(2, 0).repeat(2, 1)).save(FIGURES / name, optimize=True)
+    Image.fromarray(sheet.repeat(2, 0).repeat(2, 1)).save(path, optimize=True)
 
 
-def _samples(model: ConvSpikeSlabRBM, gaussian: Gaussian, train: np.ndarray) -> dict[str, Any]:
+def _samples(
+    model: ConvSpikeSlabRBM, gaussian: Gaussian, train: np.ndarray, figures: Path
+) -> dict[str, Any]:
     noise = np.random.default_rng(0).normal(size=(_N_SAMPLES, train.shape[1]))
     chains = model.sample(_N_SAMPLES, start=noise, n_steps=_SWEEPS - 10, random_state=0)
     # One seed gives the same chains, so that each mean belongs to its draw.
@@ -60,12 +63,14 @@ def _samples(model: ConvSpikeSlabRBM, gaussian: Gaussian, train: np.ndarray) -> 
     nearest = train[pairwise_distances_argmin(np.float32(draws[: 2 * _N_SHOWN]), train)]
     rivals, halves = gaussian.sample(500), (np.s_[:_N_SHOWN], np.s_[_N_SHOWN : 2 * _N_SHOWN])
     strips = [rows[half] for half in halves for rows in (draws, means, nearest)]
-    _save_sheet("convolutional-samples.png", [*strips, rivals[:_N_SHOWN]])
+    _save_sheet(figures / "convolutional-samples.png", [*strips, rivals[:_N_SHOWN]])
     sources = {"data": train[:2000], "draws": draws, "means": means, "gaussian": rivals}
     return {source: image_statistics(rows) for source, rows in sources.items()}
 
 
-def _restorations(model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray) -> dict[str, Any]:
+def _restorations(
+    model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray, figures: Path
+) -> dict[str, Any]:
     holed, deviation = clean.copy(), _NOISE * model._fitted.encoding.pixels.scale
     holed.reshape(-1, *_SHAPE)[_HOLE] = np.nan
     noisy = clean + deviation * np.random.default_rng(0).normal(size=clean.shape)
@@ -81,7 +86,7 @@ def _restorations(model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray
         "gaussian": filtered,
     }
     strips = [clean, holed, *inpainted.values(), *cleaned.values()]
-    _save_sheet("convolutional-restoration.png", [rows[:_N_SHOWN] for rows in strips])
+    _save_sheet(figures / "convolutional-restoration.png", [rows[:_N_SHOWN] for rows in strips])
 
     def errors(found: dict[str, np.ndarray], pixels: Any) -> dict[str, Any]:
         squares = {name: ((rows - clean)[:, pixels] ** 2).mean(1) for name, rows in found.items()}
@@ -97,7 +102,7 @@ def _restorations(model: ConvSpikeSlabRBM, gaussian: Gaussian, clean: np.ndarray
 
 def main() -> None:
     options = parser(__doc__)
-    options.add_argument("--size", choices=SIZES, default="small")
+    options.add_argument("--size", choices=SIZES, default="paper")
     options.add_argument("--epochs", type=int, help="in place of the size's own number")
     options.add_argument("--restored", type=int, default=_N_SHOWN, help="held-out images to use")
     options.add_argument("--device", default="cpu")
@@ -110,6 +115,10 @@ def main() -> None:
         WORK / "cifar" / f"sphere-{name}.rbm",
         functools.cache(lambda: Gaussian(train)),
     )
+
+    # The manual shows one size; a trial of another must not replace its pictures.
+    figures = FIGURES if size == SIZES["paper"] else checkpoint.with_suffix("")
+    figures.mkdir(parents=True, exist_ok=True)
 
     @functools.cache
     def model() -> ConvSpikeSlabRBM:
@@ -124,8 +133,8 @@ def main() -> None:
         return unfitted.fit(train, checkpoint=checkpoint, resume=True)
 
     results.once(f"{name}-fit", lambda: {"updates": model().history_[-1]["updates"]})
-    results.once(f"{name}-samples", lambda: _samples(model(), gaussian(), train))
-    results.once(f"{name}-restoration", lambda: _restorations(model(), gaussian(), held))
+    results.once(f"{name}-samples", lambda: _samples(model(), gaussian(), train, figures))
+    results.once(f"{name}-restoration", lambda: _restorations(model(), gaussian(), held, figures))
 
 
 if __name__ == "__main__":
