@@ -24,7 +24,7 @@ __version__ = "0.1.0"
 # By default OpenMP's idle threads spin for milliseconds, which starves the working ones on a busy
 # machine. This many spins still bridge two kernels in a row. It is read when torch is imported.
 if "OMP_WAIT_POLICY" not in os.environ:
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1500")
 
 # Names load on first use, so that `rbmkit --help` does not wait for torch.
 _HOMES = {
