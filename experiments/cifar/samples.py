@@ -17,7 +17,6 @@ from rbmkit.data.patches import normalise_contrast
 
 SIZES = {
     "small": {"n_components": 32, "filter_size": 7, "n_global": 50, "n_iter": 5},
-    "medium": {"n_components": 48, "filter_size": 7, "n_global": 200, "n_iter": 6},
     "paper": {"n_components": 64, "filter_size": 9, "n_global": 1000, "n_iter": 8},
 }
 _TRAINING = {"batch_size": 16, "n_chains": 16, "learning_rate": 2.5e-3, "random_state": 0}
