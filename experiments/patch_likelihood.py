@@ -13,7 +13,7 @@ from experiments.likelihood import cautious_score
 from rbmkit import RBM, DeepBoltzmannMachine, SpikeSlabRBM
 from rbmkit.data.patches import Whitening, extract_patches
 
-_BUDGET = {"algorithm": "pcd", "n_iter": 6, "random_state": 0, "sparsity": None}
+_BUDGET = {"algorithm": "pcd", "n_iter": 6, "sparsity": None}
 _STEPS = 2000
 
 
@@ -45,6 +45,7 @@ def _dequantised(images: np.ndarray, seed: int) -> np.ndarray:
 def main() -> None:
     options = parser(__doc__, has_device=True)
     options.add_argument("--rows", nargs="+", choices=list(MODELS), default=list(MODELS))
+    options.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     options.add_argument("--no-test", action="store_true", help="print validation scores only")
     arguments, results = options.parse_args(), Results("patch_likelihood")
     cifar = cached_cifar(arguments.data)
@@ -64,11 +65,15 @@ def main() -> None:
         scores = -0.5 * (held.astype(np.float64) ** 2 + math.log(2 * math.pi)).sum(1)
         return in_pixels({"log_likelihood": scores.mean()})
 
-    def run(name: str) -> dict[str, Any]:
-        model = clone(MODELS[name]).set_params(device=arguments.device)
+    def run(name: str, seed: int) -> dict[str, Any]:
+        model = clone(MODELS[name]).set_params(device=arguments.device, random_state=seed)
         return in_pixels(cautious_score(model.fit(train), held, n_steps=_STEPS))
 
-    runs = {"gaussian": gaussian} | {name: functools.partial(run, name) for name in arguments.rows}
+    runs = {"gaussian": gaussian} | {
+        f"{name}:seed={seed}": functools.partial(run, name, seed)
+        for seed in arguments.seeds
+        for name in arguments.rows
+    }
     for name, own in runs.items():
         if arguments.no_test:
             print(name, own(), flush=True)

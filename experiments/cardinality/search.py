@@ -36,6 +36,7 @@ class Budget:
     trial_length: float = 1 / 3  # The share of those updates that a trial runs.
     ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
     device: str = "cpu"
+    seed: int = 0
 
     def draws(self) -> list[Draw]:
         """A Latin hypercube, so that even a few trials span every range."""
@@ -59,6 +60,7 @@ def network(
         "n_iter": epochs(length * budget.pretraining_updates, n_rows),
         "visible": "bernoulli",
         "device": budget.device,
+        "random_state": budget.seed,
     }
     layers = [
         (f"layer{i}", make(model, budget.n_units, draw["sparsity"], **pretraining))
@@ -73,7 +75,7 @@ def network(
         n_iter=epochs(length * budget.tuning_updates, n_rows),
         batch_size=BATCH_SIZE,
         early_stopping=False,
-        random_state=0,
+        random_state=budget.seed,
     )
 
 

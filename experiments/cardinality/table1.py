@@ -1,9 +1,10 @@
 """Table 1: test error after pretraining and fine-tuning, on the eight Montreal sets.
 
 The search sees the training and validation rows alone. Its best settings are then fitted on both,
-and that one network reads the test rows.
+once for each seed, and those networks read the test rows.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -48,7 +49,7 @@ def _test(splits: Splits, model: str, depth: int, budget: Budget, draw: Draw) ->
     return scores | {"regenerated": splits.regenerated, "settings": draw}
 
 
-def run(data: Path, name: str, budget: Budget, *, should_test: bool = True) -> None:
+def run(data: Path, name: str, budget: Budget, seeds: Sequence[int]) -> None:
     splits = cache(partial(load_montreal, name, data))  # A finished set is never loaded.
 
     def once(results: str, key: str, stage: Any, *arguments: Any) -> dict[str, Any]:
@@ -63,21 +64,23 @@ def run(data: Path, name: str, budget: Budget, *, should_test: bool = True) -> N
             once("cardinality_search", f"{key}/{i}", _trial, model, depth, budget, draw)
             for i, draw in enumerate(budget.draws())
         ]
-        if should_test:
-            chosen = search.best(trials)["settings"]
-            once("cardinality_table1", key, _test, model, depth, budget, chosen)
+        chosen = search.best(trials)["settings"]
+        for seed in seeds:
+            seeded = replace(budget, seed=seed)
+            once("cardinality_table1", f"{key}:seed={seed}", _test, model, depth, seeded, chosen)
 
 
 def main() -> None:
     arguments = parser(__doc__, has_device=True)
     arguments.add_argument("--sets", nargs="+", choices=BUDGETS, default=list(BUDGETS))
+    arguments.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     arguments.add_argument("--search-only", action="store_true", help="leave the test rows alone")
     given = arguments.parse_args()
     for name in given.sets:
         budget = replace(BUDGETS[name], device=given.device)
-        run(given.data, name, budget, should_test=not given.search_only)
+        run(given.data, name, budget, [] if given.search_only else given.seeds)
     for key, result in Results("cardinality_table1").all().items():
-        print(f"{key:36}{result['error']:6.2f}%{'  (regenerated)' * result['regenerated']}")
+        print(f"{key:42}{result['error']:6.2f}%{'  (regenerated)' * result['regenerated']}")
 
 
 if __name__ == "__main__":
