@@ -3,6 +3,7 @@
 import functools
 import time
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -71,7 +72,7 @@ def _name(row: str, settings: dict[str, Any]) -> str:
     return ",".join([row, *(f"{key}={value}" for key, value in sorted(settings.items()))])
 
 
-def _search(row: str, data: Path, results: Results, device: str, *, test: bool) -> None:
+def _search(row: str, data: Path, results: Results, device: str, seeds: Sequence[int]) -> None:
     name, make, candidates = SEARCHES[row]
     splits, folder = load_binary(name, data), WORK / "likelihood"
     folder.mkdir(parents=True, exist_ok=True)
@@ -79,7 +80,7 @@ def _search(row: str, data: Path, results: Results, device: str, *, test: bool) 
     def fitted(settings: dict[str, Any], *, on_all: bool = False) -> Any:
         path = folder / f"{_name(row, settings)}{'-all' * on_all}.rbm"
         rows = np.concatenate([splits.train, splits.validation]) if on_all else splits.train
-        model = make(algorithm="pcd", device=device, random_state=0, **settings)
+        model = make(algorithm="pcd", device=device, **{"random_state": 0} | settings)
         return model.fit(rows, checkpoint=path, resume=True)
 
     def validate(settings: dict[str, Any]) -> float:
@@ -88,10 +89,14 @@ def _search(row: str, data: Path, results: Results, device: str, *, test: bool) 
 
         return results.once(f"validation:{_name(row, settings)}", run)["log_likelihood"]
 
+    def test(settings: dict[str, Any]) -> dict[str, Any]:
+        # Only on MNIST did the published model train on our validation rows too.
+        return cautious_score(fitted(settings, on_all=row == "mnist"), splits.test)
+
     best = max(candidates, key=validate)
-    if test:  # Only on MNIST did the published model train on our validation rows too.
-        final = functools.partial(fitted, best, on_all=row == "mnist")
-        results.once(f"test:{_name(row, best)}", lambda: cautious_score(final(), splits.test))
+    for seed in seeds:
+        seeded = best | {"random_state": seed} if seed else best
+        results.once(f"test:{_name(row, seeded)}", functools.partial(test, seeded))
 
 
 def _reference(data: Path) -> dict[str, Any]:
@@ -109,13 +114,15 @@ def main() -> None:
     options = parser(__doc__, has_device=True)
     rows = ["reference", *SEARCHES]
     options.add_argument("--rows", nargs="+", choices=rows, default=rows)
+    options.add_argument("--seeds", nargs="+", type=int, default=[0], help="for the test scores")
     options.add_argument("--no-test", action="store_true", help="stop after validation")
     arguments, results = options.parse_args(), Results("likelihood")
     for row in arguments.rows:
         if row == "reference":
             results.once(row, lambda: _reference(arguments.data))
         else:
-            _search(row, arguments.data, results, arguments.device, test=not arguments.no_test)
+            seeds = [] if arguments.no_test else arguments.seeds
+            _search(row, arguments.data, results, arguments.device, seeds)
 
 
 if __name__ == "__main__":
