@@ -26,10 +26,9 @@ MODELS = {
     "ball": _spike_slab(),
     "phi_l1": _spike_slab(constraint="phi_l1"),
     "mixed": _spike_slab(constraint="mixed"),
-    "ball-no-phi": _spike_slab(fit_phi=False),
-    "ball-no-mu": _spike_slab(fit_mu=False),
-    "ball-no-mu-no-phi": _spike_slab(fit_mu=False, fit_phi=False),
-    "ball-k-38": _spike_slab(k=38),
+    "mixed-no-mu": _spike_slab(constraint="mixed", fit_mu=False),
+    "mixed-k-38": _spike_slab(constraint="mixed", k=38),
+    "lambda-no-phi": _spike_slab(constraint="lambda", fit_phi=False),
     "lambda": _spike_slab(constraint="lambda"),
     "phi_scalar": _spike_slab(constraint="phi_scalar"),
     "phi_diagonal": _spike_slab(constraint="phi_diagonal"),
@@ -40,6 +39,14 @@ MODELS = {
 def _dequantised(images: np.ndarray, seed: int) -> np.ndarray:
     patches = extract_patches(images, 8, stride=8)
     return patches + np.random.default_rng(seed).random(patches.shape, np.float32)
+
+
+def _best_at_edge(model: SpikeSlabRBM) -> float:
+    """The highest -F that chains reach from each filter, stretched nearly to the ball's edge."""
+    filters = np.concatenate([model.components_, -model.components_])
+    start = 0.95 * model.radius_ * filters / np.linalg.norm(filters, axis=1, keepdims=True)
+    ends = model.sample(len(start), start=start, n_steps=200, method="gibbs")
+    return round(float(-model.free_energy(ends).min()), 2)
 
 
 def main() -> None:
@@ -67,7 +74,9 @@ def main() -> None:
 
     def run(name: str, seed: int) -> dict[str, Any]:
         model = clone(MODELS[name]).set_params(device=arguments.device, random_state=seed)
-        return in_pixels(cautious_score(model.fit(train), held, n_steps=_STEPS))
+        result = in_pixels(cautious_score(model.fit(train), held, n_steps=_STEPS))
+        # Far above log Z, this shows mass that annealing missed.
+        return result | ({"best_at_edge": _best_at_edge(model)} if name == "ball" else {})
 
     runs = {"gaussian": gaussian} | {
         f"{name}:seed={seed}": functools.partial(run, name, seed)

@@ -229,7 +229,8 @@ class SpikeSlabRBM(BaseSpikeSlabRBM):
         consecutive rows of ``components_``, and entries of ``mu_``, ``alpha_`` and slab features.
     constraint : how the density is kept proper. ``"ball"`` leaves the parameters free and holds v
         within ``radius`` of the mean. ``"lambda"``, ``"phi_scalar"``, ``"phi_diagonal"``,
-        ``"phi_l1"`` and ``"mixed"`` guarantee that every p(v | h) is a proper Gaussian.
+        ``"phi_l1"`` and ``"mixed"`` guarantee that every p(v | h) is a proper Gaussian. Choose
+        one of those for a likelihood: under the ball, log Z can miss mass at the edge.
     radius : in standardised units. ``"auto"`` is 1.25 times the distance of the farthest row, and
         at least √D + 3 for D columns.
     fit_mu, fit_phi : whether μ and Φ are learned. With both off this is the original ssRBM. A

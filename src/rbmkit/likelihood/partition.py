@@ -63,8 +63,8 @@ class LogPartition:
         if not self.is_proper:
             found.append(
                 "Only the ball is known to keep this density proper, and annealing can miss mass "
-                "piled against its edge. For a likelihood that is sure to be meaningful, fit with "
-                'another constraint, such as "mixed".'
+                "piled against its edge. Likelihoods may then be too high by hundreds of nats or "
+                'more. For ones that can be trusted, fit with another constraint, such as "mixed".'
             )
         return found
 
